@@ -1,0 +1,50 @@
+"""Cosmology from halos and galaxies with the effective field theory of large-scale structure.
+
+This file lists the public names. Each is imported on first use, so that `import urfeld` is instant.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_PUBLIC = {
+    "errors": ["InputError"],
+    "cosmology.parameters": ["Cosmology"],
+    "cosmology.growth": ["growth_factor", "growth_rate"],
+    "cosmology.linear": ["LinearPower", "linear_power"],
+    "mesh.grid": ["Grid"],
+    "mesh.modes": ["ModeSet"],
+    "mesh.field": ["MeshField"],
+    "mesh.particles": ["assign", "read_out"],
+    "mesh.filters": ["deconvolve", "resize", "sharp_k"],
+    "inference.priors": ["Normal", "Uniform"],
+    "gravity.lpt": ["lpt_density", "lpt_displacements"],
+    "bias.model": ["ForwardModel"],
+    "bias.lagrangian": ["lagrangian_operators"],
+    "measure.catalogue": ["Catalogue"],
+    "mocks.gaussian": ["gaussian_field"],
+    "mocks.biased": ["biased_mock"],
+    "field.noise": ["IsotropicNoise", "NoiseOperator"],
+    "field.likelihood": ["log_likelihood"],
+    "field.renormalisation": ["sigma13_squared"],
+    "field.options": ["FitOptions"],
+    "field.result": ["FieldFit"],
+    "field.fit": ["fit_field", "fit_fields"],
+    "io.catalogues": ["read_catalogue"],
+    "io.meshes": ["read_mesh"],
+    "io.spectra": ["read_linear_power"],
+    "io.results": ["read_result"],
+}
+_HOME = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_HOME)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("urfeld")
+    if name not in _HOME:
+        raise AttributeError(f"module 'urfeld' has no attribute '{name}'")
+    return getattr(import_module(f"urfeld.{_HOME[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Configuration, commands, figures and reports."""

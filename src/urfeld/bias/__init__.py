@@ -1,0 +1,1 @@
+"""Bias operators on the grid, and their advection."""

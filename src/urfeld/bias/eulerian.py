@@ -1,0 +1,32 @@
+"""Eulerian bias: operators built from the filtered, evolved density (Schmidt et al. 2019, Eq. 2.4)."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from urfeld.bias.model import ForwardModel
+from urfeld.gravity.lpt import Displacement, evolved_density
+from urfeld.mesh.filters import cut_spectrum, deconvolve_spectrum
+from urfeld.mesh.fourier import resize_spectrum, take, to_fourier
+from urfeld.mesh.grid import Grid
+
+
+@functools.partial(jax.jit, static_argnames=("box", "model"))
+def evolved_spectrum(linear: jax.Array, box: float, model: ForwardModel) -> jax.Array:
+    """The spectrum of the matter that LPT makes of the uncut `linear` one."""
+    grids = model.grids(box)
+    linear = resize_spectrum(linear, grids.particles.n)
+    density = evolved_density(linear, grids.particles, grids.mesh, model.lpt_order, model.window)
+    return deconvolve_spectrum(to_fourier(density), grids.mesh, model.window)
+
+
+@functools.partial(jax.jit, static_argnames=("box", "model"))
+def eulerian_fields(density: jax.Array, box: float, model: ForwardModel) -> jax.Array:
+    """The modes of the bare delta, delta^2 / 2 and K^2, from the spectrum of the evolved density."""
+    grid = Grid(box, model.alias_free_size(box, 2))
+    cut = cut_spectrum(resize_spectrum(density, grid.n), grid, model.cutoff, model.filter)
+    tidal = Displacement(cut).distortion(grid)  # d_i d_j / laplacian of delta = K_ij + delta_ij delta / 3
+    squared = sum(tidal[i][i] for i in range(3)) ** 2
+    shear = sum(entry**2 for row in tidal for entry in row) - squared / 3
+    return take(jnp.stack([cut, to_fourier(squared / 2), to_fourier(shear)]), model.modes(box))

@@ -1,0 +1,131 @@
+"""The settings of the forward model, and the grids that follow from them."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from urfeld.bias.basis import Operator, operator_basis
+from urfeld.errors import InputError, require_choice, require_positive
+from urfeld.mesh.grid import Grid, fft_friendly
+from urfeld.mesh.modes import ModeSet
+
+# Cells per wavelength at k_max that keep the window's nearest alias, (1 / (cells - 1))^support, near 1 %.
+_CELLS_PER_WAVELENGTH = {"cic": 10.0, "tsc": 5.4, "pcs": 4.0}
+_UNCUT_SPACING = 1000 / 128  # Mpc/h between particles; LPT of an uncut field has converged there
+_MOST_LPT_ORDER = 8
+_MOST_CELLS = 2**20
+
+
+@dataclass(frozen=True)
+class Grids:
+    """`particles` holds the LPT solution, one particle a node; `mesh` receives them and the tracers."""
+
+    particles: Grid
+    mesh: Grid
+
+
+@dataclass(frozen=True)
+class ForwardModel:
+    """How the initial field becomes a prediction for the tracers' modes up to `k_max` [h/Mpc].
+
+    With `basis="lagrangian"` the initial field is cut at `cutoff`, and the operators are built from its
+    distortion and move with the particles. With `basis="eulerian"` the uncut field moves, and the operators
+    are built from the evolved density cut at `cutoff`. `k_max` defaults to `cutoff`. `particles` and `mesh`
+    override the sizes of the grids.
+    """
+
+    cutoff: float = 0.14
+    k_max: float | None = None
+    basis: str = "lagrangian"
+    lpt_order: int = 3
+    bias_order: int = 3
+    derivative_order: int = 1
+    filter: str = "sphere"
+    window: str = "pcs"
+    particles: int | None = None
+    mesh: int | None = None
+
+    def __post_init__(self) -> None:
+        require_positive("the cutoff", self.cutoff)
+        require_positive("k_max", self.cutoff if self.k_max is None else self.k_max)
+        if self.k_limit > self.cutoff:
+            raise InputError(
+                f"k_max = {self.k_max:g} is above the cutoff {self.cutoff:g} h/Mpc, where the model has no "
+                "linear modes. Lower k_max, or raise the cutoff."
+            )
+        require_choice("bias basis", self.basis, ("lagrangian", "eulerian"))
+        require_choice("filter shape", self.filter, ("sphere", "cube"))
+        require_choice("window", self.window, _CELLS_PER_WAVELENGTH)
+        most_bias = 4 if self.basis == "lagrangian" else 2
+        for name, low, high in (("lpt_order", 1, _MOST_LPT_ORDER), ("bias_order", 1, most_bias), ("derivative_order", 0, 2)):
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or not low <= int(value) <= high:
+                raise InputError(f"{name} is {value!r}; with the {self.basis} basis give {low} to {high}.")
+
+    @classmethod
+    def schmidt2019(cls, cutoff: float = 0.1, **changes: Any) -> "ForwardModel":
+        """The recipe of Schmidt et al. (2019), Sect. 7. It overestimates sigma8 by 5-15 %."""
+        recipe: dict[str, Any] = {"basis": "eulerian", "lpt_order": 2, "bias_order": 2, "k_max": cutoff / 2}
+        return cls(cutoff, **recipe | changes)
+
+    @property
+    def k_limit(self) -> float:
+        """`k_max`, or the cutoff where that is not set."""
+        return self.k_max or self.cutoff
+
+    @property
+    def operators(self) -> tuple[Operator, ...]:
+        return operator_basis(self.basis, self.bias_order, self.derivative_order)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The distinct fields behind the operators; the density comes first."""
+        return tuple(dict.fromkeys(operator.field for operator in self.operators))
+
+    def modes(self, box: float) -> ModeSet:
+        return ModeSet(box, self.k_limit)
+
+    def templates(self, fields: Any, modes: ModeSet) -> Any:
+        """The operators' modes, (operators, modes), from those of `self.fields`, in NumPy or JAX."""
+        rows = np.array([self.fields.index(operator.field) for operator in self.operators])
+        laplacians = np.array([(-(modes.k**2)) ** operator.laplacians for operator in self.operators])
+        return fields[rows, : modes.size] * laplacians.astype(fields.real.dtype)
+
+    def alias_free_size(self, box: float, order: int) -> int:
+        """A product of `order` cut fields is free of aliasing below k_max for n > (order cutoff + k_max) / k_F."""
+        cells = (order * self.cutoff + self.k_limit) * box / (2 * math.pi)
+        if cells > _MOST_CELLS:
+            raise InputError(f"a cutoff of {self.cutoff:g} in a box of {box:g} fits in no memory; give h/Mpc and Mpc/h.")
+        return fft_friendly(cells)
+
+    def default_particles(self, box: float) -> int:
+        if self.basis == "eulerian":
+            return max(self.alias_free_size(box, 3), fft_friendly(box / _UNCUT_SPACING - 0.5))
+        return self.alias_free_size(box, max(3, self.lpt_order, self.bias_order))
+
+    def default_mesh(self, box: float, particles: int) -> int:
+        """A multiple of `particles`: any other mesh beats against their lattice."""
+        needed = _CELLS_PER_WAVELENGTH[self.window] * self.k_limit * box / (2 * math.pi)
+        return particles * math.ceil(needed / particles)
+
+    def grids(self, box: float) -> Grids:
+        particles = Grid(box, self.default_particles(box) if self.particles is None else self.particles)
+        mesh = Grid(box, self.default_mesh(box, particles.n) if self.mesh is None else self.mesh)
+        least = 2 * ModeSet(box, self.cutoff).reach + 2
+        if min(particles.n, mesh.n) < least:
+            raise InputError(
+                f"a grid of {min(particles.n, mesh.n)}^3 does not hold the modes up to the cutoff "
+                f"{self.cutoff:g} h/Mpc. Use {least} or more, or leave the grids to follow the cutoff."
+            )
+        return Grids(particles, mesh)
+
+    def memory(self, box: float) -> float:
+        """About the most bytes that evaluating the model in float32 holds at once."""
+        grids, channels = self.grids(box), 1 << (len(self.fields) - 1).bit_length()
+        order = max(self.lpt_order, self.bias_order - 1)
+        if self.basis == "eulerian":
+            return 4.0 * ((14 * order - 8) * grids.particles.n**3 + 6 * grids.mesh.n**3)
+        return 4.0 * ((14 * order + 2 * channels) * grids.particles.n**3 + 4 * channels * grids.mesh.n**3)

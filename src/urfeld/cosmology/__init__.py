@@ -1,0 +1,1 @@
+"""Parameters, growth and the linear spectrum."""

@@ -1,0 +1,52 @@
+"""Linear growth, on the background that N-body codes use: matter and dark energy, no radiation.
+
+D'' + (2 + dlnH/dlna) D' = (3/2) Omega_cb(a) D, with ' = d/dlna. Neutrinos count in the expansion and do not
+cluster, as holds below their free-streaming length.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from scipy.integrate import solve_ivp
+
+from urfeld.cosmology.parameters import Cosmology
+from urfeld.errors import InputError
+
+_FIRST_A = 1e-6
+_REDSHIFTS = (-0.1, 1e4)  # simulations' last outputs can lie a little past a = 1
+
+
+@functools.lru_cache(maxsize=64)
+def _solution(cosmology: Cosmology) -> Any:
+    """ln D and f = dlnD/dlna as functions of ln a."""
+    clustering = cosmology.Omega_cb / cosmology.Omega_m
+
+    def slopes(log_a: float, state: np.ndarray) -> tuple[float, float]:
+        a, f = math.exp(log_a), state[1]
+        matter = 1 / (1 + cosmology.dark_energy_density(a) * a**3 / cosmology.Omega_m)
+        w = cosmology.w0 + cosmology.wa * (1 - a)
+        return f, 1.5 * clustering * matter - f * (f + 0.5 - 1.5 * w * (1 - matter))
+
+    early_rate = (math.sqrt(1 + 24 * clustering) - 1) / 4
+    span = math.log(_FIRST_A), -math.log1p(_REDSHIFTS[0])
+    return solve_ivp(slopes, span, (0.0, early_rate), "DOP853", dense_output=True, rtol=1e-10, atol=1e-12).sol
+
+
+def _log_a(redshift: Any) -> np.ndarray:
+    values = np.asarray(redshift, float)
+    if not np.all((values >= _REDSHIFTS[0]) & (values <= _REDSHIFTS[1])):
+        raise InputError(f"the redshift is {redshift}; give one from {_REDSHIFTS[0]:g} to {_REDSHIFTS[1]:g}.")
+    return -np.log1p(values)
+
+
+def growth_factor(cosmology: Cosmology, redshift: Any) -> Any:
+    """D(z) / D(0), for a redshift or a 1-D array of them."""
+    solution = _solution(cosmology)
+    return np.exp(solution(_log_a(redshift))[0] - solution(0.0)[0])
+
+
+def growth_rate(cosmology: Cosmology, redshift: Any) -> Any:
+    """f = dlnD/dlna, for a redshift or a 1-D array of them."""
+    return _solution(cosmology)(_log_a(redshift))[1]

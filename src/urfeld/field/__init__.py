@@ -1,0 +1,1 @@
+"""The field-level likelihood, and inference with the initial field known."""

@@ -1,0 +1,263 @@
+"""Field-level inference with the initial field known: from the inputs to the fits."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from urfeld.bias.model import ForwardModel
+from urfeld.cosmology.growth import growth_factor
+from urfeld.cosmology.linear import LinearPower, linear_power
+from urfeld.cosmology.parameters import Cosmology
+from urfeld.errors import InputError
+from urfeld.field import diagnostics, verdict
+from urfeld.field.estimator import binned_estimates
+from urfeld.field.matching import Amplitude, measure_amplitude, require_alignment, require_correlation
+from urfeld.field.noise import polynomial_basis
+from urfeld.field.options import FitOptions
+from urfeld.field.posterior import posterior
+from urfeld.field.response import DEGREES, AmplitudeResponse, eulerian_response, lagrangian_response, tabulate
+from urfeld.field.result import FieldFit
+from urfeld.inference.quadrature import Estimate
+from urfeld.machine import require_memory
+from urfeld.measure.catalogue import RESAMPLES_PER_PASS, Catalogue
+from urfeld.mesh.field import MeshField
+from urfeld.mesh.fourier import take
+from urfeld.mesh.modes import ModeSet
+from urfeld.progress import Track, silent
+
+Tracers = Catalogue | MeshField
+_LEAST_MODES_PER_PARAMETER = 8
+
+
+@dataclass(frozen=True, eq=False)
+class _Setup:
+    """What all fits of a run share. `linear` and `power` are at the tracers' redshift."""
+
+    initial: MeshField
+    linear: np.ndarray
+    power: LinearPower
+    amplitude: Amplitude
+    sigma8: float
+    cosmology: Cosmology
+    options: FitOptions
+    track: Track
+
+
+def _require_feasible(
+    samples: Sequence[Tracers], initial: MeshField, matter: MeshField | None, model: ForwardModel, options: FitOptions
+) -> None:
+    """All that can be refused before any work."""
+    box = initial.box
+    options.require_known(model)
+    for other in (*samples, *([matter] if matter else [])):
+        if not math.isclose(other.box, box, rel_tol=1e-6):
+            raise InputError(f"{other.name} has a box of {other.box:g} Mpc/h and {initial.name} of {box:g}; they must agree.")
+    if matter and model.basis != "eulerian":
+        raise InputError(f"{matter.name} has no particles to carry Lagrangian operators. Use the Eulerian basis with it.")
+    for field in (initial, matter):
+        if field:
+            field.require_modes(model.cutoff)
+    grids, half_modes = model.grids(box), 2 / 3 * math.pi * (model.k_limit * box / (2 * math.pi)) ** 3
+    series = 56 * (DEGREES[1] + 1) * len(model.fields) * half_modes
+    points = max(len(sample) if isinstance(sample, Catalogue) else 0 for sample in samples)
+    resampling = bool(options.bootstrap and points) * RESAMPLES_PER_PASS * (12 * points + 16 * grids.mesh.n**3)
+    require_memory(
+        max(model.memory(box), resampling) + series + 48 * points,
+        f"a grid of {grids.particles.n}^3 particles and {grids.mesh.n}^3 cells",
+        "Lower the cutoff, or the grid sizes if they were set.",
+    )
+    count, least = 2 * model.modes(box).size, _LEAST_MODES_PER_PARAMETER * (len(model.operators) + 4)
+    if count < least:
+        raise InputError(
+            f"k_max = {model.k_limit:g} h/Mpc leaves {count} modes in a box of {box:g} Mpc/h, and this model needs "
+            f"{least}. Raise the cutoff and k_max, or lower the bias order."
+        )
+
+
+def _tracer_modes(sample: Tracers, model: ForwardModel) -> np.ndarray:
+    modes = model.modes(sample.box)
+    if isinstance(sample, MeshField):
+        return sample.modes(modes)
+    return sample.modes(modes, model.grids(sample.box).mesh, model.window)
+
+
+def _resamples(sample: Tracers, model: ForwardModel, setup: _Setup) -> Iterator[np.ndarray]:
+    total = setup.options.bootstrap
+    if isinstance(sample, Catalogue) and total:
+        mesh = model.grids(sample.box).mesh
+        batches = sample.resampled_modes(model.modes(sample.box), mesh, model.window, setup.options.seed)
+        for done in setup.track(range(0, total, RESAMPLES_PER_PASS), "Bootstrap"):
+            yield next(batches)[: total - done]
+
+
+def _response(model: ForwardModel, matter: MeshField | None, setup: _Setup) -> AmplitudeResponse:
+    box = setup.initial.box
+    if model.basis == "lagrangian":
+        fields_at = lagrangian_response(setup.linear, box, model)
+    else:
+        evolved = None
+        if matter:
+            evolved, modes = matter.spectrum(model.alias_free_size(box, 2)), ModeSet(box, model.cutoff)
+            pair = take(setup.linear, modes), take(evolved, modes)
+            require_correlation(*pair, modes, (setup.initial.name, matter.name), "matter")
+            require_alignment(*pair, modes, (setup.initial.name, matter.name), "matter")
+        fields_at = eulerian_response(setup.linear, evolved, setup.power.scaled(setup.amplitude.adopted), box, model)
+    return tabulate(fields_at, setup.options.alpha_span(setup.amplitude.adopted), setup.track)
+
+
+def _sigma8(alpha: Estimate, setup: _Setup) -> Estimate:
+    amplitude = setup.amplitude
+    scale, spread = setup.sigma8 * amplitude.adopted, amplitude.is_rescaled * amplitude.measured_sigma / amplitude.measured
+    return Estimate(scale * alpha.mean, scale * math.hypot(alpha.sigma, spread * alpha.mean), scale * alpha.best)
+
+
+def _fit_one(
+    sample: Tracers, data: np.ndarray, correlation: float, model: ForwardModel, response: AmplitudeResponse, setup: _Setup
+) -> FieldFit:
+    box, options = sample.box, setup.options
+    modes, grids = model.modes(box), model.grids(box)
+    basis = polynomial_basis(modes.shell_k, modes.k_max, options.noise_order)
+    if options.noise_template:
+        basis = np.vstack([basis, diagnostics.higher_order_template(modes.shell_k, modes.k_max, setup.power)])
+    result = posterior(data, response, modes, basis, model, options)
+
+    best, beta = result.best, result.best.coefficients.mean
+    operators, variance = model.templates(response(best.alpha), modes), np.repeat(best.variance, modes.shell_sizes)
+    prediction, density = beta @ operators, best.alpha * operators[0]
+    shift = require_alignment(data, prediction / variance, modes, (sample.name, setup.initial.name))
+    templates = np.vstack([operators, beta @ model.templates(response.slope(best.alpha), modes)])
+    tables = binned_estimates(templates, data, _resamples(sample, model, setup), modes, best.variance, model, best.alpha)
+
+    residual, is_points = data - prediction, isinstance(sample, Catalogue)
+    spectra = diagnostics.residual_power(data, residual, variance, modes)
+    large = max(np.searchsorted(modes.k, min(0.05, modes.k_max)), min(modes.size, 40))
+    linear_bias = float(np.vdot(density[:large], data[:large]).real / np.vdot(density[:large], density[:large]).real)
+    validity = diagnostics.validity_numbers(
+        setup.power.scaled(best.alpha * setup.amplitude.adopted),
+        model.cutoff,
+        modes.k_max,
+        sample.lagrangian_radius(setup.cosmology.Omega_m) if isinstance(sample, Catalogue) else 0.0,
+        linear_bias,
+        result.parameters["V2"].best * box**3 if options.noise_order else 0.0,
+    )
+    failures, residual_p = verdict.failures(result, response), spectra.p_value(len(basis))
+    alpha = result.parameters["alpha"]
+    return FieldFit(
+        name=sample.name,
+        box=box,
+        model=model,
+        parameters={"alpha": alpha, "sigma8": _sigma8(alpha, setup)} | result.parameters,
+        metrics={"ln_likelihood": best.log_likelihood, "n_modes": 2 * modes.size, "residual_p": residual_p},
+        diagnostics={
+            "grids": {"particles": grids.particles.n, "mesh": grids.mesh.n},
+            "tracers": len(sample) if isinstance(sample, Catalogue) else None,
+            "shot_noise": sample.shot_noise if isinstance(sample, Catalogue) else None,
+            "bootstrap": options.bootstrap * is_points,
+            "linear_bias": linear_bias,
+            "correlation": correlation,
+            "shift": shift.tolist(),
+            "initial_amplitude": setup.amplitude.measured,
+            "series_error": response.error,
+            "validity": validity,
+            "edgeworth": diagnostics.edgeworth_term(residual, density, variance, modes),
+        },
+        warnings=failures + verdict.cautions(model, box, setup.amplitude, validity, residual_p),
+        converged=not failures,
+        posterior=result.curve,
+        per_shell=tables[0],
+        cumulative=tables[1],
+        residual_power=spectra,
+        data=data,
+        prediction=prediction,
+    )
+
+
+def fit_fields(
+    samples: Sequence[Tracers],
+    initial: MeshField,
+    cosmology: Cosmology,
+    *,
+    redshift: float,
+    models: Sequence[ForwardModel] = (ForwardModel(),),
+    options: FitOptions | None = None,
+    initial_redshift: float = 0.0,
+    matter: MeshField | None = None,
+    power: LinearPower | None = None,
+    track: Track = silent,
+) -> list[FieldFit]:
+    """Fit each of `samples`, at `redshift`, with each of `models`; the samples vary fastest in the result.
+
+    `initial` is the linear density contrast scaled to `initial_redshift`. `matter` is an evolved density at
+    `redshift` that stands in for LPT in Eulerian models. `power` replaces CAMB's linear spectrum at z = 0.
+    All samples share a model's forward runs, and so do models that differ only in k_max.
+    """
+    options, box = options or FitOptions(), initial.box
+    if not samples or not models:
+        raise InputError("there is nothing to fit; give at least one sample and one model.")
+    for model in models:
+        _require_feasible(samples, initial, matter, model, options)
+    growth = float(growth_factor(cosmology, redshift))
+    inside = ModeSet(box, max(model.cutoff for model in models))
+    size = max(2 * inside.reach + 2, *(model.grids(box).particles.n for model in models if model.basis == "eulerian"), 0)
+    linear = initial.spectrum(size) * (growth / growth_factor(cosmology, initial_redshift))
+    today = power or linear_power(cosmology)
+    amplitude = measure_amplitude(take(linear, inside), inside, today.scaled(growth), initial.name)
+    setup = _Setup(initial, linear, today.scaled(growth), amplitude, today.sigma8, cosmology, options, track)
+
+    families: dict[ForwardModel, list[ForwardModel]] = {}
+    for model in models:
+        families.setdefault(replace(model, k_max=None), []).append(model)
+    fits: dict[tuple[ForwardModel, int], FieldFit] = {}
+    for family in families.values():
+        widest = max(family, key=lambda model: model.k_limit)
+        modes, grids = widest.modes(box), widest.grids(box)
+        data = [_tracer_modes(sample, widest) for sample in samples]
+        correlations = [
+            require_correlation(values, take(linear, modes), modes, (sample.name, initial.name))
+            for sample, values in zip(samples, data, strict=True)
+        ]
+        response = _response(widest, matter, setup)
+        for model, index in track([(model, index) for model in family for index in range(len(samples))], "Fits"):
+            shared = replace(model, particles=grids.particles.n, mesh=grids.mesh.n)
+            values = data[index][: model.modes(box).size]
+            fits[model, index] = _fit_one(samples[index], values, correlations[index], shared, response, setup)
+    return [fits[model, index] for model in models for index in range(len(samples))]
+
+
+def fit_field(
+    tracers: Any,
+    initial: Any,
+    cosmology: Cosmology,
+    *,
+    redshift: float,
+    box: float | None = None,
+    model: ForwardModel | None = None,
+    options: FitOptions | None = None,
+    initial_redshift: float = 0.0,
+    matter: MeshField | None = None,
+    power: LinearPower | None = None,
+    track: Track = silent,
+) -> FieldFit:
+    """sigma8, bias and noise of one sample whose initial field is known. See `fit_fields` for the keywords.
+
+    `tracers` is (N, 3) positions in Mpc/h, a `Catalogue`, or a `MeshField` of their density. `initial` is an
+    (n, n, n) array or a `MeshField`. `box` [Mpc/h] is needed where both are plain arrays.
+    """
+    box = box or getattr(tracers, "box", None) or getattr(initial, "box", None)
+    if box is None:
+        raise InputError("plain arrays do not say how large the box is; give box in Mpc/h.")
+    return fit_fields(
+        [tracers if isinstance(tracers, Tracers) else Catalogue(tracers, box)],
+        initial if isinstance(initial, MeshField) else MeshField(initial, box, name="the initial field"),
+        cosmology,
+        redshift=redshift,
+        models=[model or ForwardModel()],
+        options=options,
+        initial_redshift=initial_redshift,
+        matter=matter,
+        power=power,
+        track=track,
+    )[0]

@@ -1,0 +1,73 @@
+"""What a fit assumes beyond its forward model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+
+import numpy as np
+
+from urfeld.bias.model import ForwardModel
+from urfeld.errors import InputError, require_choice, require_positive
+from urfeld.field.likelihood import TREATMENTS
+from urfeld.field.noise import polynomial_basis
+from urfeld.inference.priors import Normal, Prior, Uniform
+
+_ALPHA_SPAN = (0.4, 1.8)
+_MOST_RESAMPLES = 10_000
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """`priors` maps "alpha" or a bias coefficient to a `Normal` or a fixed number; alpha may be `Uniform`.
+
+    Without one, the scaled coefficient b alpha^order has a flat prior, and alpha is uniform where it gives 0.4
+    to 1.8 times the cosmology's sigma8. `coefficients` is "marginalise" or "profile". The variance runs to
+    k^`noise_order`, and `noise_template` adds the higher-order template of App. D. `bootstrap` resamples of
+    the tracers, drawn with `seed`, give the errors of the estimator in bins of k; with 0 the likelihood does.
+    """
+
+    priors: Mapping[str, Prior] = field(default_factory=dict)
+    coefficients: str = "marginalise"
+    noise_order: int = 4
+    noise_template: bool = False
+    bootstrap: int = 64
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_choice("treatment of the coefficients", self.coefficients, TREATMENTS)
+        polynomial_basis(np.ones(1), 1.0, self.noise_order)
+        if not isinstance(self.bootstrap, Integral) or not (self.bootstrap == 0 or 8 <= self.bootstrap <= _MOST_RESAMPLES):
+            raise InputError(f"bootstrap is {self.bootstrap!r}; give 0, or 8 to {_MOST_RESAMPLES} resamples.")
+        if not isinstance(self.seed, Integral) or self.seed < 0:
+            raise InputError(f"the seed is {self.seed!r}; give a whole number, 0 or more.")
+        for name, prior in self.priors.items():
+            if name == "alpha" and not isinstance(prior, Normal):
+                require_positive("the least alpha", prior.low if isinstance(prior, Uniform) else prior)
+            elif isinstance(prior, Uniform):
+                raise InputError(
+                    f"{name} has a uniform prior, but bias coefficients are integrated out analytically. Give a "
+                    "normal prior or a fixed number, or leave it out for a flat prior."
+                )
+
+    def require_known(self, model: ForwardModel) -> None:
+        for name in self.priors:
+            require_choice("parameter", name, ["alpha", *(operator.coefficient for operator in model.operators)])
+
+    def alpha_span(self, amplitude: float) -> Uniform:
+        """Where alpha may lie, for an initial field of `amplitude` times the cosmology's."""
+        prior = self.priors.get("alpha")
+        if isinstance(prior, Uniform):
+            return prior
+        if prior is None or isinstance(prior, Normal):
+            return Uniform(_ALPHA_SPAN[0] / amplitude, _ALPHA_SPAN[1] / amplitude)
+        return Uniform(0.9 * prior, 1.1 * prior)
+
+    def scaled_priors(self, model: ForwardModel, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+        """The prior mean and width of each beta = b alpha^order; the width is inf if flat, 0 if fixed."""
+        rows = []
+        for operator in model.operators:
+            prior = self.priors.get(operator.coefficient)
+            moments = (prior.mean, prior.sigma) if isinstance(prior, Normal) else (prior, 0.0)
+            rows.append(np.array((0.0, np.inf) if prior is None else moments) * alpha**operator.order)
+        mean, sigma = np.transpose(rows)
+        return mean, sigma

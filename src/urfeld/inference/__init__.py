@@ -1,0 +1,1 @@
+"""Priors and posteriors. Nothing here knows any physics."""

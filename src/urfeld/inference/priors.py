@@ -1,0 +1,31 @@
+"""Priors on single parameters. A plain number fixes a parameter."""
+
+import math
+from dataclasses import dataclass
+
+from urfeld.errors import InputError, require_positive
+
+
+@dataclass(frozen=True)
+class Uniform:
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        if not -math.inf < self.low < self.high < math.inf:
+            raise InputError(f"a uniform prior runs from {self.low} to {self.high}; give [low, high] with low < high.")
+
+
+@dataclass(frozen=True)
+class Normal:
+    mean: float
+    sigma: float
+
+    def __post_init__(self) -> None:
+        require_positive("the width of a normal prior", self.sigma)
+
+    def log_density(self, value: float) -> float:
+        return -0.5 * (((value - self.mean) / self.sigma) ** 2 + math.log(2 * math.pi * self.sigma**2))
+
+
+Prior = Uniform | Normal | float

@@ -1,0 +1,1 @@
+"""Catalogues and what is measured from them."""

@@ -1,0 +1,1 @@
+"""Grids, Fourier modes, filters and particle-mesh assignment."""

@@ -1,0 +1,113 @@
+"""The CPU's real 3-D transforms, on SciPy's 1-D FFTs. Only `urfeld.mesh.fourier` calls them.
+
+Inside a compiled program XLA runs each FFT on one thread. These use every core, and they transform several
+derivatives of one spectrum together, sharing the pass along x, which is the one that misses the cache.
+Nothing here is normalised.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import scipy.fft
+
+from urfeld.machine import split_over_threads
+from urfeld.mesh.callbacks import on_host
+
+_CHUNK_CELLS = 2**17  # planes of this many cells stay in a core's cache through the passes along y and z
+
+
+class Term(NamedTuple):
+    """The real field number `slot`, and its spectrum's factor that depends on k_y and k_z."""
+
+    slot: int
+    factor: np.ndarray
+
+
+class Group(NamedTuple):
+    """Terms whose spectra share `factor`, which depends on k_x."""
+
+    factor: np.ndarray
+    terms: list[Term]
+
+
+def _chunks(start: int, stop: int, n: int) -> Iterator[slice]:
+    step = max(1, _CHUNK_CELLS // n**2)
+    return (slice(first, min(first + step, stop)) for first in range(start, stop, step))
+
+
+def _in_place(transform: Callable[..., np.ndarray], array: np.ndarray, axis: int, norm: str) -> None:
+    result = transform(array, axis=axis, norm=norm, overwrite_x=True)
+    if not np.may_share_memory(result, array):  # SciPy may work in place, but does not promise to
+        array[...] = result
+
+
+def _synthesise_group(fields: Sequence[np.ndarray], scratch: np.ndarray, spectrum: np.ndarray, group: Group) -> None:
+    """fields[slot](x) = sum_k factors(k) spectrum(k) exp(i k.x), for each term of `group`."""
+    n = len(spectrum)
+
+    def along_x(start: int, stop: int) -> None:
+        np.multiply(spectrum[:, start:stop], n * group.factor, out=scratch[:, start:stop])
+        _in_place(scipy.fft.ifft, scratch[:, start:stop], 0, "forward")
+
+    def along_y_and_z(start: int, stop: int) -> None:
+        for planes in _chunks(start, stop, n):
+            for slot, factor in group.terms:
+                part = scipy.fft.ifft(scratch[planes] * factor, axis=1, norm="forward", overwrite_x=True)
+                np.fft.irfft(part, n, out=fields[slot][planes])  # with norm="forward" it would work in float64
+
+    split_over_threads(along_x, n)
+    split_over_threads(along_y_and_z, n)
+
+
+def _analyse_group(
+    spectrum: np.ndarray, scratch: np.ndarray | None, fields: Sequence[np.ndarray], group: Group
+) -> None:
+    """sum_slot factors(k) sum_x fields[slot](x) exp(-i k.x): put in `spectrum`, or added by way of `scratch`."""
+    n = len(spectrum)
+    work = spectrum if scratch is None else scratch
+
+    def along_z_and_y(start: int, stop: int) -> None:
+        for planes in _chunks(start, stop, n):
+            for index, (slot, factor) in enumerate(group.terms):
+                part = scipy.fft.rfft2(fields[slot][planes])
+                if index == 0:
+                    np.multiply(part, factor, out=work[planes])
+                else:
+                    work[planes] += np.multiply(part, factor, out=part)
+
+    def along_x(start: int, stop: int) -> None:
+        columns = work[:, start:stop]
+        _in_place(scipy.fft.fft, columns, 0, "backward")
+        if np.any(group.factor != 1):
+            columns *= group.factor
+        if scratch is not None:
+            spectrum[:, start:stop] += columns
+
+    split_over_threads(along_z_and_y, n)
+    split_over_threads(along_x, n)
+
+
+def synthesise(spectrum: jax.Array, groups: list[Group]) -> list[jax.Array]:
+    """One real field for each term: the inverse transform of `spectrum` times the term's factors."""
+
+    def run(outputs: list[np.ndarray], inputs: list[np.ndarray]) -> None:
+        for group in groups:
+            _synthesise_group(outputs[:-1], outputs[-1], inputs[0], group)
+
+    field = jax.ShapeDtypeStruct((len(spectrum),) * 3, np.finfo(spectrum.dtype).dtype)
+    fields = [field for group in groups for _ in group.terms]
+    return on_host(run, [*fields, jax.ShapeDtypeStruct(spectrum.shape, spectrum.dtype)], [spectrum])[:-1]
+
+
+def analyse(fields: list[jax.Array], groups: list[Group]) -> jax.Array:
+    """The sum over the terms of each one's factors times the forward transform of its field."""
+
+    def run(outputs: list[np.ndarray], inputs: list[np.ndarray]) -> None:
+        for index, group in enumerate(groups):
+            _analyse_group(outputs[0], outputs[1] if index else None, inputs, group)
+
+    n = len(fields[0])
+    spectrum = jax.ShapeDtypeStruct((n, n, n // 2 + 1), groups[0].factor.dtype)
+    return on_host(run, [spectrum] * min(2, len(groups)), fields)[0]

@@ -1,0 +1,84 @@
+"""A stored field, with what is needed to interpret it."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from urfeld.errors import InputError
+from urfeld.mesh.fourier import cropped_spectrum, take, wave_indices
+from urfeld.mesh.grid import Grid
+from urfeld.mesh.modes import ModeSet
+from urfeld.mesh.windows import support_of, window_transform
+
+
+@dataclass(frozen=True, eq=False)
+class MeshField:
+    """A density on an (n, n, n) grid with axes (x, y, z), in a periodic box of side `box` [Mpc/h].
+
+    `values` is a contrast (mean 0), or a density in any unit (such as 1 + contrast), which is divided by its
+    mean. `window` names the assignment window that is still in the values, and `shift` is the position of
+    element [0, 0, 0] in Mpc/h. `name` stands for the field in messages.
+    """
+
+    values: np.ndarray
+    box: float
+    window: str | None = None
+    shift: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    name: str = "the field"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "values", np.asanyarray(self.values))
+        shape, dtype = self.values.shape, self.values.dtype
+        if len(shape) != 3 or len(set(shape)) != 1 or shape[0] % 2 or not shape[0] or dtype.kind not in "fiu":
+            raise InputError(
+                f"{self.name} holds {dtype} values of shape {shape}; "
+                "give real numbers on a cubic grid (n, n, n) with n even."
+            )
+        if self.window is not None:
+            support_of(self.window)
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.box, len(self.values))
+
+    def reoriented(self, axes: str) -> "MeshField":
+        """The field whose array axes run along `axes`, such as "zyx" or "x-yz" (y mirrored)."""
+        letters = axes.lower().replace(",", "").replace(" ", "")
+        names = letters.replace("-", "")
+        mirrored = [f"-{name}" in letters for name in "xyz"]
+        if sorted(names) != list("xyz") or sum(mirrored) != letters.count("-"):
+            raise InputError(f"'{axes}' is not an order of axes; write x, y and z once each, as in 'zyx' or 'x-yz'.")
+        values = self.values.transpose([names.index(name) for name in "xyz"])
+        values = np.flip(values, np.flatnonzero(mirrored).tolist())
+        x, y, z = np.add(self.shift, self.grid.cell * np.array(mirrored))  # a flip moves element 0 to -1
+        return replace(self, values=values, shift=(x, y, z))
+
+    def require_modes(self, k_max: float) -> None:
+        if ModeSet(self.box, k_max).reach >= self.grid.n // 2:
+            raise InputError(
+                f"{self.name} ({self.grid.n}^3 cells) holds only k < {self.grid.k_nyquist:.3g} h/Mpc, but a cutoff "
+                f"of {k_max:g} was asked for. Lower the cutoff, or supply a finer field."
+            )
+
+    def spectrum(self, n: int) -> np.ndarray:
+        """The contrast's spectrum on a grid of at most `n`, with the window and the shift taken out."""
+        n = min(n, self.grid.n)
+        with np.errstate(invalid="ignore"):
+            spectrum = cropped_spectrum(self.values, n)
+        mean = spectrum[0, 0, 0].real
+        if not math.isfinite(mean):
+            raise InputError(f"{self.name} holds NaN or infinite values; write it again with finite numbers.")
+        spectrum[0, 0, 0] = 0
+        # A contrast's mean is far below the fluctuations, whatever their scale; a density's is not.
+        if mean > 0.05 * np.linalg.norm(spectrum):
+            spectrum /= mean
+        for index, shift in zip(wave_indices(n), self.shift, strict=True):
+            window = window_transform(index, self.grid.n, self.window) if self.window else 1
+            spectrum *= np.exp(-1j * self.grid.k_fundamental * index * shift) / window
+        return spectrum
+
+    def modes(self, modes: ModeSet) -> np.ndarray:
+        """The contrast on `modes`."""
+        self.require_modes(modes.k_max)
+        return take(self.spectrum(2 * modes.reach + 2), modes)

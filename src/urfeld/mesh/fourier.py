@@ -1,0 +1,226 @@
+"""Every 3-D FFT and wave vector. No other module knows how a spectrum is laid out.
+
+A spectrum holds f(k) = n^-3 sum_x f(x) exp(-i k.x), so that P(k) = box^3 <|f(k)|^2> on any grid. Treat it
+as opaque: multiply it by functions of `wave_indices` or `wave_vectors`, or `take` a `ModeSet` from it.
+Leading axes are batch axes.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.fft
+
+from urfeld.errors import InputError
+from urfeld.machine import split_over_threads, thread_count
+from urfeld.mesh import backend, fft_host
+from urfeld.mesh.backend import as_real, keeps_precision
+from urfeld.mesh.grid import Grid
+from urfeld.mesh.modes import ModeSet
+
+Order = tuple[int, int, int]
+Orders = tuple[Order, ...]
+GRADIENT: Orders = ((1, 0, 0), (0, 1, 0), (0, 0, 1))
+
+_PLAIN: Orders = ((0, 0, 0),)
+_SMALLEST_HOST_GRID = 90  # below it, threads gain less than a call to the host costs
+_SLAB_CELLS = 2**22  # cells of a host array that are transformed at a time
+
+
+def wave_indices(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The integer wave numbers along x, y and z, shaped to broadcast against a spectrum."""
+    full = (np.arange(n, dtype=np.int32) + n // 2) % n - n // 2
+    return full[:, None, None], full[None, :, None], np.arange(n // 2 + 1, dtype=np.int32)[None, None, :]
+
+
+def _derivative_vectors(grid: Grid) -> list[np.ndarray]:
+    return [np.where(abs(index) < grid.n // 2, index * grid.k_fundamental, 0) for index in wave_indices(grid.n)]
+
+
+def wave_vectors(grid: Grid, spectrum: jax.Array) -> list[jax.Array]:
+    """k_x, k_y, k_z [h/Mpc] in the precision of `spectrum`, for derivatives: zero at the Nyquist frequency."""
+    return [jnp.asarray(k, spectrum.real.dtype) for k in _derivative_vectors(grid)]
+
+
+def inverse_k_squared(grid: Grid, spectrum: jax.Array) -> jax.Array:
+    """1/k^2 [(Mpc/h)^2]; zero at k = 0, and on the Nyquist planes, where the sign of k is undefined."""
+    squared = sum(
+        jnp.asarray(np.where(abs(index) < grid.n // 2, (index * grid.k_fundamental) ** 2, np.inf), spectrum.real.dtype)
+        for index in wave_indices(grid.n)
+    )
+    return 1 / jnp.where(squared > 0, squared, jnp.inf)
+
+
+def _hermitian_weights(n: int) -> np.ndarray:
+    """How many modes each stored element stands for."""
+    return np.where(wave_indices(n)[2] % (n // 2) == 0, 1, 2)
+
+
+def _factors(grid: Grid, order: Order, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The derivative (i k_x)^a (i k_y)^b (i k_z)^c, as its factor along x and the rest."""
+    x, y, z = ((1j * k) ** power for k, power in zip(_derivative_vectors(grid), order, strict=True))
+    return x.astype(dtype), (y * z).astype(dtype)
+
+
+def _groups(orders: Orders, factors: list[tuple[np.ndarray, np.ndarray]]) -> list[fft_host.Group]:
+    """The derivatives, gathered by their order along x."""
+    groups: dict[int, fft_host.Group] = {}
+    for slot, (order, (along_x, rest)) in enumerate(zip(orders, factors, strict=True)):
+        groups.setdefault(order[0], fft_host.Group(along_x, [])).terms.append(fft_host.Term(slot, rest))
+    return list(groups.values())
+
+
+def _use_host(n: int) -> bool:
+    return backend.on_cpu() and n >= _SMALLEST_HOST_GRID
+
+
+def _synthesise(spectrum: jax.Array, grid: Grid, orders: Orders) -> list[jax.Array]:
+    factors = [_factors(grid, order, spectrum.dtype) for order in orders]
+    if _use_host(grid.n):
+        return fft_host.synthesise(spectrum, _groups(orders, factors))
+    return [jnp.fft.irfftn(spectrum * (x * grid.n**3) * rest, grid.shape) for x, rest in factors]
+
+
+def _analyse(fields: list[jax.Array], grid: Grid, orders: Orders, scale: Any) -> jax.Array:
+    """`scale` times the sum of the unnormalised transforms of `fields`, each with its conjugate derivative."""
+    dtype = np.result_type(fields[0].dtype, np.complex64)
+    factors = [(x.conj(), (rest.conj() * scale).astype(dtype)) for x, rest in (_factors(grid, o, dtype) for o in orders)]
+    if _use_host(grid.n):
+        return fft_host.analyse(fields, _groups(orders, factors))
+    return sum(jnp.fft.rfftn(field) * x * rest for field, (x, rest) in zip(fields, factors, strict=True))
+
+
+def _spectrum(field: jax.Array) -> jax.Array:
+    return _analyse([field], Grid(1.0, len(field)), _PLAIN, 1 / len(field) ** 3)
+
+
+# JAX transposes a real FFT into a complex one of twice the size; these adjoints stay real. They rely on the
+# CPU's transforms projecting their input onto Hermitian spectra, which a GPU's library does not promise.
+# JAX's cotangent of a complex array is the conjugate of the gradient.
+def _synthesise_adjoint(grid: Grid, orders: Orders, _: None, cotangents: list[jax.Array]) -> tuple[jax.Array]:
+    return (_analyse(cotangents, grid, orders, _hermitian_weights(grid.n)).conj(),)
+
+
+def _spectrum_adjoint(_: None, cotangent: jax.Array) -> tuple[jax.Array, ...]:
+    n = len(cotangent)
+    scale = (1 / n**3 / _hermitian_weights(n)).astype(cotangent.real.dtype)
+    return tuple(_synthesise(cotangent.conj() * scale, Grid(1.0, n), _PLAIN))
+
+
+_cpu_synthesise, _cpu_spectrum = jax.custom_vjp(_synthesise, nondiff_argnums=(1, 2)), jax.custom_vjp(_spectrum)
+_cpu_synthesise.defvjp(lambda *args: (_synthesise(*args), None), _synthesise_adjoint)
+_cpu_spectrum.defvjp(lambda field: (_spectrum(field), None), _spectrum_adjoint)
+
+
+def _batched(function: Callable[[jax.Array], Any], array: jax.Array) -> Any:
+    """`function` of the last three axes, over any leading ones."""
+    for _ in array.shape[:-3]:
+        function = jax.vmap(function)
+    return function(array)
+
+
+@keeps_precision
+@jax.jit
+def to_fourier(field: Any) -> jax.Array:
+    """The spectrum of a real field."""
+    return _batched(_cpu_spectrum if backend.on_cpu() else _spectrum, as_real(field))
+
+
+@keeps_precision
+@functools.partial(jax.jit, static_argnames=("grid", "orders"))
+def derivatives(spectrum: Any, grid: Grid, orders: Orders) -> list[jax.Array]:
+    """The real fields d^a/dx^a d^b/dy^b d^c/dz^c f, one for each (a, b, c) in `orders`, from f's spectrum."""
+    synthesise = _cpu_synthesise if backend.on_cpu() else _synthesise
+    return _batched(lambda one: synthesise(one, grid, orders), spectrum)
+
+
+def to_real(spectrum: Any) -> jax.Array:
+    """The real field of a spectrum."""
+    return derivatives(spectrum, Grid(1.0, spectrum.shape[-2]), _PLAIN)[0]
+
+
+@keeps_precision
+@functools.partial(jax.jit, static_argnames="n")
+def resize_spectrum(spectrum: Any, n: int) -> jax.Array:
+    """The same modes on a grid of size `n`, cropped or padded with zeros.
+
+    Where the size changes, the Nyquist planes of the smaller grid are zero.
+    """
+    old = spectrum.shape[-2]
+    if old == n:
+        return jnp.asarray(spectrum)
+    half = min(old, n) // 2
+    resized = jnp.zeros((*spectrum.shape[:-3], n, n, n // 2 + 1), spectrum.dtype)
+    sides = [slice(0, half), slice(1 - half, None)] if half > 1 else [slice(0, 1)]
+    for x in sides:
+        for y in sides:
+            resized = resized.at[..., x, y, :half].set(spectrum[..., x, y, :half])
+    return resized
+
+
+def _require_reach(modes: ModeSet, n: int) -> None:
+    if modes.reach >= n // 2:
+        raise InputError(
+            f"a grid of {n}^3 does not hold the modes up to k = {modes.k_max:g} h/Mpc; "
+            f"use {2 * modes.reach + 2} or more cells a side."
+        )
+
+
+def take(spectrum: Any, modes: ModeSet) -> Any:
+    """The values of a JAX or NumPy `spectrum` on `modes`: shape (..., modes.size)."""
+    n = spectrum.shape[-2]
+    _require_reach(modes, n)
+    nx, ny, nz = modes.indices % n
+    return spectrum[..., nx, ny, nz]
+
+
+def field_from_values(values: np.ndarray, modes: ModeSet, n: int) -> np.ndarray:
+    """The real field on `n`^3 nodes, on the host, that has `values` on `modes` and no other modes."""
+    _require_reach(modes, n)
+    nx, ny, nz = modes.indices % n
+    spectrum = np.zeros((n, n, n // 2 + 1), np.result_type(values, np.complex64))
+    spectrum[nx, ny, nz] = values
+    plane = nz == 0  # there both k and -k are stored
+    spectrum[-nx[plane], -ny[plane], 0] = values[plane].conj()
+    return field_from_half_complex(spectrum)
+
+
+def cropped_spectrum(field: np.ndarray, n: int) -> np.ndarray:
+    """`resize_spectrum(to_fourier(field), n)` without Nyquist planes, on the host, for `n` up to its size.
+
+    The field is read a slab at a time, so it may be a memory map larger than the memory.
+    """
+    size, half = len(field), n // 2
+    kept = wave_indices(n)[0].ravel()
+    options = {"norm": "forward", "workers": thread_count()}
+    step = max(1, _SLAB_CELLS // size**2)
+    slabs = []
+    for start in range(0, size, step):
+        along_z = scipy.fft.rfft(np.asarray(field[start : start + step], np.float64), **options)
+        slabs.append(scipy.fft.fft(along_z[..., : half + 1], axis=1, **options)[:, kept])
+    spectrum = scipy.fft.fft(np.concatenate(slabs), axis=0, overwrite_x=True, **options)[kept]
+    spectrum[half] = spectrum[:, half] = spectrum[:, :, half] = 0
+    return spectrum
+
+
+def field_from_function(value: Callable[..., np.ndarray], n: int, dtype: Any) -> np.ndarray:
+    """The real field, on the host, whose mode (nx, ny, nz) is `value(nx, ny, nz)`, without Nyquist planes."""
+    nx, ny, nz = wave_indices(n)
+    half = n // 2
+    spectrum = np.empty((n, n, half + 1), np.result_type(dtype, np.complex64))
+
+    def fill(start: int, stop: int) -> None:
+        for plane in range(start, stop):
+            spectrum[plane] = value(nx[plane], ny[0], nz[0])
+
+    split_over_threads(fill, n)
+    spectrum[half] = spectrum[:, half] = spectrum[:, :, half] = 0
+    return field_from_half_complex(spectrum)
+
+
+def field_from_half_complex(spectrum: np.ndarray) -> np.ndarray:
+    """The real field, on the host, of an (n, n, n/2 + 1) array in the layout of FFTW's real transform."""
+    return scipy.fft.irfftn(spectrum, s=(len(spectrum),) * 3, norm="forward", workers=thread_count())

@@ -1,0 +1,90 @@
+"""Short SIMD vectors for Numba, which does not vectorise a fixed loop over a cell's channels itself."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+
+class Lanes(types.Type):
+    """`width` floats in one register."""
+
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Lanes({dtype}, {width})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
+
+
+def _row_pointer(context: Any, builder: Any, array_type: Any, array: Any, row: Any, lanes: Lanes) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    element = builder.gep(data, [builder.mul(row, row.type(lanes.width))])
+    return builder.bitcast(element, context.get_value_type(lanes).as_pointer())
+
+
+@intrinsic(prefer_literal=True)
+def filled(_: Any, array: Any, value: Any, width: Any) -> Any:
+    """The constant `value` in every lane, in the precision of `array`."""
+    lanes = Lanes(array.dtype, width.literal_value)
+
+    def generate(context: Any, *_: Any) -> Any:
+        return context.get_value_type(lanes)([float(value.literal_value)] * lanes.width)
+
+    return lanes(array, value, width), generate
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, array: Any, row: Any, width: Any) -> Any:
+    """Row `row` of a contiguous array whose rows are `width` long. Bounds are not checked."""
+    lanes = Lanes(array.dtype, width.literal_value)
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        pointer = _row_pointer(context, builder, array, args[0], args[1], lanes)
+        return builder.load(pointer, align=array.dtype.bitwidth // 8)
+
+    return lanes(array, types.intp, width), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
+    """The inverse of `load`."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        pointer = _row_pointer(context, builder, array, args[0], args[1], lanes)
+        builder.store(args[2], pointer, align=array.dtype.bitwidth // 8)
+
+    return types.void(array, types.intp, lanes), generate
+
+
+@intrinsic
+def add_scaled(_: Any, total: Any, scale: Any, lanes: Any) -> Any:
+    """total + scale * lanes, for a scalar `scale`."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        scales = args[0].type(ir.Undefined)
+        for lane in range(lanes.width):
+            scales = builder.insert_element(scales, args[1], cgutils.int32_t(lane))
+        return builder.fadd(args[0], builder.fmul(scales, args[2]), flags=["nsz"])  # so that 0 + x folds
+
+    return total(total, total.dtype, lanes), generate
+
+
+@intrinsic
+def dot(_: Any, left: Any, right: Any) -> Any:
+    """The sum over lanes of left * right."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        product = builder.fmul(*args)
+        total = builder.extract_element(product, cgutils.int32_t(0))
+        for lane in range(1, left.width):
+            total = builder.fadd(total, builder.extract_element(product, cgutils.int32_t(lane)))
+        return total
+
+    return left.dtype(left, right), generate

@@ -1,0 +1,211 @@
+"""Particle-to-mesh and mesh-to-particle loops for the CPU: threaded Numba, called from inside XLA.
+
+`scatter` and `gather` have the interface that `urfeld.mesh.particles` describes. In `scatter` each thread
+owns a slab of the mesh and takes the particles in their given order, so the sum in every cell is the same,
+bit for bit, for any number of threads.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numba
+import numpy as np
+from numba.extending import register_jitable
+
+from urfeld.machine import split_over_threads
+from urfeld.mesh.callbacks import on_host
+from urfeld.mesh.lanes import add_scaled, dot, filled, load, store
+from urfeld.mesh.windows import spline_slopes, spline_weights, stencil_offset
+
+for _shared in (spline_weights, spline_slopes, stencil_offset):
+    register_jitable(forceinline=True)(_shared)
+
+_BLOCK = 128  # particles whose stencils are worked out together, in SIMD loops
+_TABLE = 3 * 4 * _BLOCK
+_compile = numba.njit(nogil=True, cache=True, error_model="numpy")
+
+
+@register_jitable(forceinline=True)
+def _at(axis: int, step: int, p: int) -> Any:
+    """Where the tables hold node `step` of particle `p`. Unsigned, which spares the test for negative indices."""
+    return np.uint64((4 * axis + step) * _BLOCK + p)
+
+
+@register_jitable(forceinline=True, error_model="numpy")
+def _stencils(support: int, x: Any, origin: int, n: int, axis: int, nodes: Any, shares: Any) -> None:
+    """Along one axis, each particle's periodic nodes counted from `origin`, and their weights."""
+    size, scale = np.float64(n), 1.0 / n
+    for p in range(x.size):
+        shifted = x[p] + stencil_offset(support)
+        below = np.floor(shifted)
+        node = below - origin - size * np.floor((below - origin + 0.5) * scale)
+        node = node if (node >= 0) & (node < size) else 0.0  # a NaN stays on the mesh, and shows there
+        weights = spline_weights(support, shifted - below)
+        for step in range(support):
+            nodes[_at(axis, step, p)], shares[_at(axis, step, p)] = np.int32(node), weights[step]
+            node = node + 1 if node + 1 < size else 0.0
+
+
+@register_jitable(forceinline=True, error_model="numpy")
+def _slopes(support: int, x: Any, axis: int, rates: Any) -> None:
+    """Along one axis, the slopes of each particle's weights. A loop of its own, or neither is vectorised."""
+    for p in range(x.size):
+        shifted = x[p] + stencil_offset(support)
+        a, b, c, d = spline_slopes(support, shifted - np.floor(shifted))
+        rates[_at(axis, 0, p)], rates[_at(axis, 1, p)], rates[_at(axis, 2, p)], rates[_at(axis, 3, p)] = a, b, c, d
+
+
+@register_jitable(forceinline=True, error_model="numpy")
+def _may_reach(x: np.ndarray, origin: int, planes: int, n: int) -> bool:
+    """Whether any particle is near the slab, with a margin for the widest window."""
+    hits = 0
+    start, scale, reach = origin - 3.0, 1.0 / n, (planes + 6.0) / n
+    for p in range(x.size):
+        turns = (x[p] - start) * scale
+        hits += not (turns - np.floor(turns) > reach)
+    return hits > 0
+
+
+@functools.cache
+def _scatter_loop(support: int, width: int, weighted: bool) -> Callable[..., None]:
+    def scatter_loop(mesh: Any, origin: int, n: int, x: Any, y: Any, z: Any, weights: Any) -> None:
+        planes, pitch = mesh.shape[:2]
+        mesh.reshape(-1)[:] = 0
+        zero = filled(mesh, 0, width)
+        nodes, shares = np.zeros(_TABLE, np.uint32), np.zeros(_TABLE, mesh.dtype)
+        for start in range(0, x.size, _BLOCK):
+            stop = min(start + _BLOCK, x.size)
+            if not _may_reach(x[start:stop], origin, planes, n):
+                continue
+            _stencils(support, x[start:stop], origin, n, 0, nodes, shares)
+            _stencils(support, y[start:stop], 0, n, 1, nodes, shares)
+            _stencils(support, z[start:stop], 0, n, 2, nodes, shares)
+            for p in range(stop - start):
+                value = load(weights, start + p, width) if weighted else filled(mesh, 1, width)
+                iz = nodes[_at(2, 0, p)], nodes[_at(2, 1, p)], nodes[_at(2, 2, p)], nodes[_at(2, 3, p)]
+                along_z = (
+                    add_scaled(zero, shares[_at(2, 0, p)], value),
+                    add_scaled(zero, shares[_at(2, 1, p)], value),
+                    add_scaled(zero, shares[_at(2, 2, p)], value),
+                    add_scaled(zero, shares[_at(2, 3, p)], value),
+                )
+                for a in range(support):
+                    ix, wx = nodes[_at(0, a, p)], shares[_at(0, a, p)]
+                    if ix < planes:
+                        for b in range(support):
+                            row, share = (ix * pitch + nodes[_at(1, b, p)]) * pitch, wx * shares[_at(1, b, p)]
+                            for c in range(support):
+                                cell = row + iz[c]
+                                store(mesh, cell, add_scaled(load(mesh, cell, width), share, along_z[c]))
+
+    return _compile(scatter_loop)
+
+
+@functools.cache
+def _gather_loop(support: int, width: int, weighted: bool, values: bool, slopes: bool) -> Callable[..., None]:
+    def gather_loop(
+        mesh: Any, origin: int, x: Any, y: Any, z: Any, weights: Any, out: Any, gx: Any, gy: Any, gz: Any
+    ) -> None:
+        planes, n = mesh.shape[:2]
+        zero = filled(mesh, 0, width)
+        nodes, shares = np.zeros(_TABLE, np.uint32), np.zeros(_TABLE, mesh.dtype)
+        rates = np.zeros_like(shares)
+        for start in range(0, x.size, _BLOCK):
+            stop = min(start + _BLOCK, x.size)
+            _stencils(support, x[start:stop], origin, n, 0, nodes, shares)
+            _stencils(support, y[start:stop], 0, n, 1, nodes, shares)
+            _stencils(support, z[start:stop], 0, n, 2, nodes, shares)
+            if slopes:
+                _slopes(support, x[start:stop], 0, rates)
+                _slopes(support, y[start:stop], 1, rates)
+                _slopes(support, z[start:stop], 2, rates)
+            for p in range(stop - start):
+                total = total_x = total_y = total_z = zero
+                for a in range(support):
+                    i = _at(0, a, p)
+                    if nodes[i] >= planes:
+                        continue
+                    plane = plane_y = plane_z = zero
+                    for b in range(support):
+                        j = _at(1, b, p)
+                        row = (nodes[i] * n + nodes[j]) * n
+                        line = line_z = zero
+                        for c in range(support):
+                            k = _at(2, c, p)
+                            node = load(mesh, row + nodes[k], width)
+                            line = add_scaled(line, shares[k], node)
+                            line_z = add_scaled(line_z, rates[k], node)
+                        plane = add_scaled(plane, shares[j], line)
+                        plane_y = add_scaled(plane_y, rates[j], line)
+                        plane_z = add_scaled(plane_z, shares[j], line_z)
+                    total = add_scaled(total, shares[i], plane)
+                    total_x = add_scaled(total_x, rates[i], plane)
+                    total_y = add_scaled(total_y, shares[i], plane_y)
+                    total_z = add_scaled(total_z, shares[i], plane_z)
+                if values:
+                    store(out, start + p, total)
+                if slopes:
+                    weight = load(weights, start + p, width) if weighted else filled(mesh, 1, width)
+                    at = np.uint64(start + p)
+                    gx[at], gy[at], gz[at] = dot(weight, total_x), dot(weight, total_y), dot(weight, total_z)
+
+    return _compile(gather_loop)
+
+
+def _padded(array: jax.Array) -> jax.Array:
+    """Channels padded to a power of two, which fills whole registers."""
+    channels = array.shape[-1]
+    extra = (1 << (channels - 1).bit_length()) - channels
+    return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, extra)])
+
+
+def _operand(weights: jax.Array | None, like: jax.Array) -> jax.Array:
+    return jnp.zeros((0, 1), like.dtype) if weights is None else _padded(weights)
+
+
+def scatter(
+    cells: tuple[jax.Array, ...],
+    weights: jax.Array | None,
+    origin: jax.Array,
+    shape: tuple[int, ...],
+    support: int,
+) -> jax.Array:
+    operand = _operand(weights, cells[0])
+    width = operand.shape[1]
+    loop = _scatter_loop(support, width, weights is not None)
+    planes, n = shape[:2]
+    pitch = n + (width > 1)  # with wide cells, rows a power of two apart would evict each other from the cache
+
+    def run(outputs: list[np.ndarray], inputs: list[np.ndarray]) -> None:
+        mesh, first = outputs[0], int(inputs[0])
+        split_over_threads(lambda start, stop: loop(mesh[start:stop], first + start, n, *inputs[1:]), len(mesh))
+
+    (mesh,) = on_host(run, [jax.ShapeDtypeStruct((planes, pitch, pitch, width), operand.dtype)], [origin, *cells, operand])
+    return mesh[:, :n, :n, : 1 if weights is None else weights.shape[1]]
+
+
+def gather(
+    mesh: jax.Array,
+    cells: tuple[jax.Array, ...],
+    weights: jax.Array | None,
+    origin: jax.Array,
+    support: int,
+    *,
+    values: bool,
+    slopes: bool,
+) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    padded, count = _padded(mesh), len(cells[0])
+    width = padded.shape[-1]
+    loop = _gather_loop(support, width, weights is not None, values, slopes)
+
+    def run(outputs: list[np.ndarray], inputs: list[np.ndarray]) -> None:
+        source, first, *arrays = *inputs, *outputs
+        split_over_threads(lambda start, stop: loop(source, int(first), *(a[start:stop] for a in arrays)), count)
+
+    shapes = [(count * values, width)] + [(count * slopes,)] * 3
+    results = [jax.ShapeDtypeStruct(shape, mesh.dtype) for shape in shapes]
+    read, *gradient = on_host(run, results, [padded, origin, *cells, _operand(weights, mesh)])
+    return read[:, : mesh.shape[-1]], tuple(gradient)

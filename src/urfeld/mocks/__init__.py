@@ -1,0 +1,1 @@
+"""Gaussian fields and biased tracers with a known truth."""

@@ -1,0 +1,56 @@
+"""Gaussian random fields in which each mode is a function of the seed and of its wave vector alone.
+
+So one seed gives the same large-scale modes on any grid, in any precision, for any number of threads, and,
+since they are drawn on the host, for any device.
+"""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from urfeld.errors import InputError
+from urfeld.machine import require_memory
+from urfeld.mesh.fourier import field_from_function
+from urfeld.mesh.grid import Grid
+from urfeld.mesh.modes import is_independent
+
+_BITS = 21  # per component of the wave vector
+
+
+def _mix(state: np.ndarray) -> np.ndarray:
+    """One step of SplitMix64: a bijection of 64-bit words in which each output bit depends on every input bit."""
+    state = state + np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> 27)) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> 31)
+
+
+def white_modes(seed: int, nx: np.ndarray, ny: np.ndarray, nz: np.ndarray, stream: int = 0) -> np.ndarray:
+    """Complex normal variates with <|w|^2> = 1 and w(-n) = w(n)*. Each `stream` is independent of the others."""
+    if not isinstance(seed, Integral) or not 0 <= seed < 2**64:
+        raise InputError(f"the seed is {seed!r}; give a whole number from 0 to 2^64 - 1.")
+    sign = np.where(is_independent(nx, ny, nz), 1, -1)
+    x, y, z = (((sign * index) % 2**_BITS).astype(np.uint64) for index in (nx, ny, nz))
+    key = _mix(_mix(np.array([seed], np.uint64)) + np.uint64(stream))
+    first = _mix(_mix(x << 2 * _BITS | y << _BITS | z) ^ key)
+    u, v = (((word >> 11) + 0.5) / 2**53 for word in (first, _mix(first)))
+    return np.sqrt(-np.log(u)) * np.exp(2j * np.pi * sign * v)
+
+
+def gaussian_field(
+    power: Callable[[np.ndarray], Any], grid: Grid, seed: int = 0, *, dtype: Any = np.float32, stream: int = 0
+) -> np.ndarray:
+    """A real field with spectrum `power(k)` [(Mpc/h)^3], zero mean and nothing on the Nyquist planes."""
+    require_memory(3.2 * np.dtype(dtype).itemsize * grid.n**3, f"a field of {grid.n}^3", "Use a smaller grid.")
+    k = np.sqrt(np.arange(1, 3 * (grid.n // 2) ** 2 + 1)) * grid.k_fundamental
+    variance = np.concatenate([[0.0], np.broadcast_to(power(k), k.shape) / grid.box**3])
+    if not np.all(np.isfinite(variance) & (variance >= 0)):
+        raise InputError(f"the spectrum is negative or not finite somewhere in {k[0]:.3g} <= k <= {k[-1]:.3g} h/Mpc.")
+    amplitude = np.sqrt(variance)
+
+    def mode(nx: np.ndarray, ny: np.ndarray, nz: np.ndarray) -> np.ndarray:
+        return amplitude[nx**2 + ny**2 + nz**2] * white_modes(seed, nx, ny, nz, stream)
+
+    return field_from_function(mode, grid.n, dtype)

@@ -1,0 +1,1 @@
+"""Atomic, versioned files and the content cache."""
