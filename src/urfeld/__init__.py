@@ -33,6 +33,7 @@ _PUBLIC = {
     "io.meshes": ["read_mesh"],
     "io.spectra": ["read_linear_power"],
     "io.results": ["read_result"],
+    "app.field_run": ["run_field"],
 }
 _HOME = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = sorted(_HOME)

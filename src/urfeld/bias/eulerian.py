@@ -16,7 +16,7 @@ from urfeld.mesh.grid import Grid
 def evolved_spectrum(linear: jax.Array, box: float, model: ForwardModel) -> jax.Array:
     """The spectrum of the matter that LPT makes of the uncut `linear` one."""
     grids = model.grids(box)
-    linear = resize_spectrum(linear, grids.particles.n)
+    linear = cut_spectrum(resize_spectrum(linear, grids.particles.n), grids.particles, model.k_moved, "cube")
     density = evolved_density(linear, grids.particles, grids.mesh, model.lpt_order, model.window)
     return deconvolve_spectrum(to_fourier(density), grids.mesh, model.window)
 

@@ -12,10 +12,11 @@ from urfeld.bias.model import ForwardModel
 from urfeld.errors import InputError
 from urfeld.gravity.lpt import Tensor, solve_lpt
 from urfeld.mesh.backend import keeps_precision
-from urfeld.mesh.filters import cut_spectrum, deconvolved_modes
+from urfeld.mesh.filters import cut_spectrum
 from urfeld.mesh.fourier import GRADIENT, derivatives, resize_spectrum, to_fourier
 from urfeld.mesh.grid import Grid
-from urfeld.mesh.particles import assign_cells, displaced_lattice
+from urfeld.mesh.interlacing import particle_modes
+from urfeld.mesh.particles import displaced_lattice
 
 
 class LagrangianFields(NamedTuple):
@@ -68,8 +69,7 @@ def advect(fields: LagrangianFields, alpha: Any, box: float, model: ForwardModel
     alpha = jnp.asarray(alpha, fields.weights.dtype)
     total = [sum(alpha ** (n + 1) * psi[axis] for n, psi in enumerate(fields.displacements)) for axis in range(3)]
     cells = displaced_lattice(total, grids.particles, grids.mesh)
-    painted = assign_cells(cells, fields.weights, grids.mesh, model.window)
-    modes = deconvolved_modes(painted, model.modes(box), model.window) * (grids.mesh.n / grids.particles.n) ** 3
+    modes = particle_modes(cells, fields.weights, grids.mesh, model.window, model.modes(box))
     return modes.at[0].divide(alpha)
 
 

@@ -14,7 +14,7 @@ from urfeld.mesh.modes import ModeSet
 
 # Cells per wavelength at k_max that keep the window's nearest alias, (1 / (cells - 1))^support, near 1 %.
 _CELLS_PER_WAVELENGTH = {"cic": 10.0, "tsc": 5.4, "pcs": 4.0}
-_UNCUT_SPACING = 1000 / 128  # Mpc/h between particles; LPT of an uncut field has converged there
+_UNCUT_K = 0.4  # h/Mpc: the Nyquist frequency of 128^3 particles in 1000 Mpc/h
 _MOST_LPT_ORDER = 8
 _MOST_CELLS = 2**20
 
@@ -77,6 +77,11 @@ class ForwardModel:
         return self.k_max or self.cutoff
 
     @property
+    def k_moved(self) -> float:
+        """The largest |k_i| of the initial modes that the Eulerian recipe moves; it is the same on any grid."""
+        return max(_UNCUT_K, 2 * self.cutoff)
+
+    @property
     def operators(self) -> tuple[Operator, ...]:
         return operator_basis(self.basis, self.bias_order, self.derivative_order)
 
@@ -94,7 +99,7 @@ class ForwardModel:
         laplacians = np.array([(-(modes.k**2)) ** operator.laplacians for operator in self.operators])
         return fields[rows, : modes.size] * laplacians.astype(fields.real.dtype)
 
-    def alias_free_size(self, box: float, order: int) -> int:
+    def alias_free_size(self, box: float, order: float) -> int:
         """A product of `order` cut fields is free of aliasing below k_max for n > (order cutoff + k_max) / k_F."""
         cells = (order * self.cutoff + self.k_limit) * box / (2 * math.pi)
         if cells > _MOST_CELLS:
@@ -103,7 +108,7 @@ class ForwardModel:
 
     def default_particles(self, box: float) -> int:
         if self.basis == "eulerian":
-            return max(self.alias_free_size(box, 3), fft_friendly(box / _UNCUT_SPACING - 0.5))
+            return self.alias_free_size(box, 2 * self.k_moved / self.cutoff)
         return self.alias_free_size(box, max(3, self.lpt_order, self.bias_order))
 
     def default_mesh(self, box: float, particles: int) -> int:

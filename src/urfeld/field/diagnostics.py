@@ -29,7 +29,8 @@ def validity_numbers(
 ) -> dict[str, float]:
     """Eq. 4.14's three ratios of next-to-leading to leading order, and Eq. 5.6's bound. All should be below 1.
 
-    `power` is at the tracers' redshift, `radius` is their Lagrangian radius, and `noise_k2` is box^3 V2.
+    `power` is at the tracers' redshift, `radius` is their Lagrangian radius, and `noise_k2` is box^3 V2,
+    all of which is put down to the 2 b1 V2_hm of Eq. 3.10.
     """
     k_nl, slope = nonlinear_scale(power)
     r_star = max(radius, 1 / k_nl)
@@ -38,7 +39,7 @@ def validity_numbers(
         "r_star": r_star,
         "derivative": (cutoff * r_star) ** 2,
         "loop": (cutoff / k_nl) ** (3 + slope),
-        "noise": float(cutoff**2 * abs(noise_k2) / power(cutoff)),
+        "noise": float(cutoff**2 * abs(noise_k2 / (2 * b1)) / power(cutoff)),
         "non_gaussian": float(abs(b1) * power.dimensionless(k_max) / 3),  # b1 k^3 P / (6 pi^2)
     }
 

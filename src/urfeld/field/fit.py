@@ -63,7 +63,7 @@ def _require_feasible(
     grids, half_modes = model.grids(box), 2 / 3 * math.pi * (model.k_limit * box / (2 * math.pi)) ** 3
     series = 56 * (DEGREES[1] + 1) * len(model.fields) * half_modes
     points = max(len(sample) if isinstance(sample, Catalogue) else 0 for sample in samples)
-    resampling = bool(options.bootstrap and points) * RESAMPLES_PER_PASS * (12 * points + 16 * grids.mesh.n**3)
+    resampling = bool(options.bootstrap and points) * RESAMPLES_PER_PASS * (20 * points + 16 * grids.mesh.n**3)
     require_memory(
         max(model.memory(box), resampling) + series + 48 * points,
         f"a grid of {grids.particles.n}^3 particles and {grids.mesh.n}^3 cells",
@@ -141,7 +141,7 @@ def _fit_one(
         modes.k_max,
         sample.lagrangian_radius(setup.cosmology.Omega_m) if isinstance(sample, Catalogue) else 0.0,
         linear_bias,
-        result.parameters["V2"].best * box**3 if options.noise_order else 0.0,
+        tables[1].values["V2"][-1] * box**3,
     )
     failures, residual_p = verdict.failures(result, response), spectra.p_value(len(basis))
     alpha = result.parameters["alpha"]

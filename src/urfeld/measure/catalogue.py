@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from urfeld.errors import InputError, require_positive
-from urfeld.mesh.filters import deconvolved_modes
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.modes import ModeSet
-from urfeld.mesh.particles import assign
+from urfeld.mesh.interlacing import particle_modes
 
 RESAMPLES_PER_PASS = 8
 _MOST_OUTSIDE = 0.05  # the share of points that may lie beyond the box and be wrapped into it
@@ -92,27 +91,25 @@ class Catalogue:
         name = f"{self.name}, log_mass {low:g} to {high:g}"
         return replace(self, positions=self.positions[chosen], mass=self.mass[chosen], name=name)
 
-    def _wrapped(self) -> np.ndarray:
-        return (self.positions % self.box).astype(np.float32)
+    def _cells(self, mesh: Grid) -> np.ndarray:
+        """(3, N) positions in cells, in the order of the mesh's rows, so that neighbours share the cache."""
+        cells = (self.positions.T / np.float64(mesh.cell) % mesh.n).astype(np.float32)
+        row = cells[0].astype(np.int64) * mesh.n + cells[1].astype(np.int64)
+        return np.ascontiguousarray(cells[:, np.argsort(row, kind="stable")])
 
-    def modes(self, modes: ModeSet, mesh: Grid, window: str) -> np.ndarray:
-        """The number-density contrast on `modes`, assigned to `mesh` with `window` and deconvolved."""
-        counts = assign(self._wrapped(), mesh, window)
-        return np.asarray(deconvolved_modes(counts, modes, window), complex) * (mesh.n**3 / len(self))
+    def modes(self, modes: ModeSet, mesh: Grid, window: str = "pcs") -> np.ndarray:
+        """The number-density contrast on `modes`: assigned to `mesh` with `window`, interlaced and deconvolved."""
+        return np.asarray(particle_modes(tuple(self._cells(mesh)), None, mesh, window, modes), complex)[0]
 
     def resampled_modes(self, modes: ModeSet, mesh: Grid, window: str, seed: int) -> Iterator[np.ndarray]:
-        """Without end, the contrasts of `RESAMPLES_PER_PASS` bootstrap resamples: (resamples, modes)."""
-        positions = self._wrapped()
-        column = np.floor(positions[:, :2] / mesh.cell).astype(np.int64) @ np.array([mesh.n, 1])
-        positions = positions[np.argsort(column, kind="stable")]  # neighbours in a row share the cache
-        generator, count = np.random.default_rng(seed), len(self)
-        weights = np.empty((RESAMPLES_PER_PASS, count), np.float32)
+        """Without end, the contrasts of `RESAMPLES_PER_PASS` bootstrap resamples: (resamples, modes).
+
+        They are not interlaced: an alias of 1 % in amplitude does not show in their scatter.
+        """
+        cells, generator, count = tuple(self._cells(mesh)), np.random.default_rng(seed), len(self)
         while True:
-            for row in weights:
-                row[:] = np.bincount(generator.integers(count, size=count), minlength=count)
-            yield np.asarray(deconvolved_modes(assign(positions, mesh, window, weights), modes, window)) * (
-                mesh.n**3 / count
-            )
+            draws = [np.bincount(generator.integers(count, size=count), minlength=count) for _ in range(RESAMPLES_PER_PASS)]
+            yield np.asarray(particle_modes(cells, np.stack(draws, axis=1, dtype=np.float32), mesh, window, modes, False))
 
     def lagrangian_radius(self, Omega_m: float) -> float:
         """The radius [Mpc/h] that holds the mean mass at the mean density; 0 without masses."""

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 
 from urfeld.errors import require_choice, require_positive
 from urfeld.mesh.backend import keeps_precision
-from urfeld.mesh.fourier import resize_spectrum, take, to_fourier, to_real, wave_indices
+from urfeld.mesh.fourier import resize_spectrum, to_fourier, to_real, wave_indices
 from urfeld.mesh.grid import Grid, largest_index_squared
-from urfeld.mesh.modes import ModeSet
 from urfeld.mesh.windows import window_transform
 
 FilterShape = Literal["sphere", "cube"]
@@ -30,12 +29,6 @@ def deconvolve_spectrum(spectrum: jax.Array, grid: Grid, window: str) -> jax.Arr
     """Divide by the assignment window W(k)."""
     factors = (1 / window_transform(index, grid.n, window) for index in wave_indices(grid.n))
     return spectrum * math.prod(jnp.asarray(factor, spectrum.real.dtype) for factor in factors)
-
-
-@functools.partial(jax.jit, static_argnames=("modes", "window"))
-def deconvolved_modes(fields: jax.Array, modes: ModeSet, window: str) -> jax.Array:
-    """The `modes` of real `fields`, with their assignment window divided out."""
-    return take(deconvolve_spectrum(to_fourier(fields), Grid(modes.box, fields.shape[-1]), window), modes)
 
 
 @keeps_precision

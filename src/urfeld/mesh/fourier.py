@@ -188,6 +188,14 @@ def field_from_values(values: np.ndarray, modes: ModeSet, n: int) -> np.ndarray:
     return field_from_half_complex(spectrum)
 
 
+def plane_from_values(values: np.ndarray, modes: ModeSet, n: int) -> np.ndarray:
+    """The plane z = 0 of `field_from_values`, without the rest."""
+    _require_reach(modes, n)
+    spectrum = np.zeros((n, n), complex)
+    np.add.at(spectrum, tuple(modes.indices[:2]), values)
+    return 2 * scipy.fft.ifft2(spectrum, norm="forward").real
+
+
 def cropped_spectrum(field: np.ndarray, n: int) -> np.ndarray:
     """`resize_spectrum(to_fourier(field), n)` without Nyquist planes, on the host, for `n` up to its size.
 

@@ -38,7 +38,7 @@ def cached_arrays(
     np.savez(content, allow_pickle=False, **arrays)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, content.getvalue())
+        write_atomically({path: content.getvalue()})
     return arrays
 
 

@@ -1,0 +1,3 @@
+from urfeld.app.cli import main
+
+main()

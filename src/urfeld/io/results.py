@@ -1,0 +1,70 @@
+"""`result.json`: what a command found, and all that reproduces it."""
+
+import json
+import platform
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from urfeld.errors import InputError
+from urfeld.io.files import reading
+
+if TYPE_CHECKING:
+    from urfeld.field.result import FieldFit
+
+FORMAT = "urfeld-result/1"
+_CURVE_STRIDE = 20
+
+
+def _fit_entry(fit: "FieldFit") -> dict[str, Any]:
+    curve = fit.posterior
+    return {
+        "name": fit.name,
+        "model": asdict(fit.model) | {"k_max": fit.model.k_limit},
+        "converged": fit.converged,
+        "parameters": {name: asdict(estimate) for name, estimate in fit.parameters.items()},
+        "metrics": fit.metrics,
+        "diagnostics": fit.diagnostics,
+        "warnings": fit.warnings,
+        "posterior": curve and {"alpha": curve.values[::_CURVE_STRIDE], "density": curve.density[::_CURVE_STRIDE]},
+        "per_shell": asdict(fit.per_shell),
+        "cumulative": asdict(fit.cumulative),
+        "residual_power": asdict(fit.residual_power),
+    }
+
+
+def field_document(fits: "list[FieldFit]", settings: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:
+    """The result of `urfeld field`. The top level repeats the first fit, with every fit's warnings."""
+    entries = [_fit_entry(fit) for fit in fits]
+    packages = ("urfeld", "jax", "numba", "numpy", "scipy", "camb")
+    return {
+        "format": FORMAT,
+        "command": "field",
+        "converged": all(fit.converged for fit in fits),
+        **{key: entries[0][key] for key in ("parameters", "metrics", "diagnostics")},
+        "warnings": list(dict.fromkeys(warning for fit in fits for warning in fit.warnings)),
+        "settings": settings,
+        "seeds": {"bootstrap": settings["estimator"]["seed"]},
+        "inputs": inputs,
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in packages},
+        "fits": entries,
+    }
+
+
+def to_json(document: dict[str, Any]) -> bytes:
+    """Strict JSON: no NaN, no infinity."""
+    return json.dumps(document, indent=1, allow_nan=False, default=lambda value: np.asarray(value).tolist()).encode()
+
+
+def read_result(path: str | Path) -> dict[str, Any]:
+    """A stored result, from its file or its folder."""
+    path = Path(path) / "result.json" if Path(path).is_dir() else Path(path)
+    with reading(path):
+        document = json.loads(path.read_bytes())
+        found = document.get("format") if isinstance(document, dict) else None
+        if found != FORMAT:
+            raise InputError(f"its format is {found!r}, not '{FORMAT}'. If a later urfeld wrote it, upgrade.")
+    return document
