@@ -26,7 +26,9 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
 ) -> None:
     """Cosmology from halos and galaxies with the effective field theory of large-scale structure."""
 
@@ -72,9 +74,13 @@ def _summarise(result: dict[str, Any], out: Path, beside_sigma8: str = "") -> No
 def field(
     config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML file; paths in it are relative to it.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for result.json and report.html.")],
-    overrides: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key; repeatable.")] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key; repeatable.")
+    ] = None,
     overwrite: Overwrite = False,
-    resume: Annotated[bool, typer.Option("--resume", help="Keep a finished run of the same config; else run it.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Keep a finished run of the same config; else run it.")
+    ] = False,
 ) -> None:
     """Infer sigma8 at the field level, with the initial field known.
 
@@ -87,7 +93,9 @@ def field(
 
 @app.command()
 def demo(
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The output folder; by default a new urfeld-demo.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The output folder; by default a new urfeld-demo.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Recover sigma8 from bundled N-body halos."""

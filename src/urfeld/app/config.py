@@ -119,8 +119,15 @@ def _explain(error: ValidationError, schema: type[Section], table: dict[str, Any
     for name in names[:-1]:
         if name in schema.model_fields:
             (schema,) = _sections(schema.model_fields[name].annotation)
-    homes = [home for home, entry in schema.model_fields.items() for s in _sections(entry.annotation) if names[-1] in s.model_fields]
-    advice = f"It belongs in [{'.'.join([*names[:-1], homes[0]])}]." if homes else suggest(names[-1], schema.model_fields)
+    homes = [
+        home
+        for home, entry in schema.model_fields.items()
+        for s in _sections(entry.annotation)
+        if names[-1] in s.model_fields
+    ]
+    advice = (
+        f"It belongs in [{'.'.join([*names[:-1], homes[0]])}]." if homes else suggest(names[-1], schema.model_fields)
+    )
     return f"unknown key '{'.'.join(names)}'. {advice}"
 
 

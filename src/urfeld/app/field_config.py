@@ -91,11 +91,16 @@ class FieldConfig(Section):
         section = self.model
         require_choice("model.preset", section.preset, ("default", "schmidt2019"))
         given = section.model_dump(exclude_none=True, exclude={"preset"})
-        if section.preset == "default" and given.setdefault("basis", "eulerian" if self.matter else "lagrangian") == "eulerian":
+        if (
+            section.preset == "default"
+            and given.setdefault("basis", "eulerian" if self.matter else "lagrangian") == "eulerian"
+        ):
             given.setdefault("bias_order", 2)
         scanned = {name: given.pop(name) for name in ("cutoff", "k_max") if isinstance(given.get(name), list)}
         if len({len(values) for values in scanned.values()}) > 1:
-            raise InputError("model.cutoff and model.k_max are lists of different lengths. Pair them, or make one a number.")
+            raise InputError(
+                "model.cutoff and model.k_max are lists of different lengths. Pair them, or make one a number."
+            )
         rows = [dict(zip(scanned, row, strict=True)) for row in zip(*scanned.values(), strict=True)] or [{}]
         if len(rows) * max(1, len(self.tracers.mass_bins())) > _MOST_FITS:
             raise InputError(f"the mass bins and cutoffs make over {_MOST_FITS} fits. Split them over several runs.")

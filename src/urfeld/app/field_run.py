@@ -58,7 +58,7 @@ def _fit(config: FieldConfig, track: Track) -> list[FieldFit]:
         models=config.models(),
         options=config.options(),
         initial_redshift=config.initial.redshift,
-        matter=config.matter and _read_mesh(config.matter, tracers.box),
+        matter=_read_mesh(config.matter, tracers.box) if config.matter else None,
         power=_power_today(config.cosmology, cosmology),
         track=track,
     )
@@ -75,7 +75,9 @@ def _settings(config: FieldConfig) -> dict[str, Any]:
     cosmology = asdict(config.cosmology.build())
     hidden = () if config.cosmology.states_amplitude else ("sigma8",)
     table = {name: value for name, value in settings["cosmology"].items() if name.startswith("linear_power")}
-    settings["cosmology"] = {name: value for name, value in cosmology.items() if value is not None and name not in hidden} | table
+    settings["cosmology"] = {
+        name: value for name, value in cosmology.items() if value is not None and name not in hidden
+    } | table
     return settings
 
 
@@ -86,7 +88,11 @@ def _inputs(config: FieldConfig) -> dict[str, Any]:
         "matter": config.matter and config.matter.file,
         "linear_power": config.cosmology.linear_power,
     }
-    return {role: {"file": str(path), "sha256": content_hash(path)} for role, path in files.items() if path and path.exists()}
+    return {
+        role: {"file": str(path), "sha256": content_hash(path)}
+        for role, path in files.items()
+        if path and path.exists()
+    }
 
 
 def run_field(

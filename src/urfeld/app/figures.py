@@ -49,13 +49,19 @@ def posterior_and_power(fit: FieldFit) -> Figure:
 
     power = fit.residual_power
     right.plot(power.k, power.tracers, color=GREY, label="tracers")
-    right.errorbar(power.k, power.residual, power.residual * np.sqrt(2 / power.modes), fmt=".", color=BLUE, label="residual")
+    right.errorbar(
+        power.k, power.residual, power.residual * np.sqrt(2 / power.modes), fmt=".", color=BLUE, label="residual"
+    )
     right.plot(power.k, power.fitted, color=ORANGE, label="fitted variance")
     if shot_noise := fit.diagnostics["shot_noise"]:
         right.axhline(shot_noise, color="black", linestyle="--", linewidth=1, label="Poisson noise")
     right.set(xlabel="k [h/Mpc]", ylabel="P(k) [(Mpc/h)³]", yscale="log")
     narrow = power.tracers.max() < 300 * power.residual.min()
-    right.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5) if narrow else (1,)), major_formatter=_PLAIN, minor_locator=NullLocator())
+    right.yaxis.set(
+        major_locator=LogLocator(subs=(1, 2, 5) if narrow else (1,)),
+        major_formatter=_PLAIN,
+        minor_locator=NullLocator(),
+    )
     right.legend(loc="upper right", fontsize=8, frameon=False)
     _title(right, "Residual power")
     return figure
@@ -66,14 +72,16 @@ def estimator_panels(fit: FieldFit) -> Figure:
     total, shells = fit.cumulative, fit.per_shell
     names = ["alpha", *(name for name in total.values if name != "alpha")]
     rows = -(-len(names) // _COLUMNS)
-    figure, panels = _axes(rows, _COLUMNS, 1.9 * rows + 0.7, hspace=0.42)
+    figure, panels = _axes(rows, _COLUMNS, 1.9 * rows + 0.7, hspace=0.5)
     for index, (name, panel) in enumerate(zip(names, panels, strict=False)):
         scale = fit.box**3 / 1e3 if name == "V2" else 1
         value, sigma = total.values[name] * scale, 2 * total.sigmas[name] * scale
         panel.fill_between(total.k, value - sigma, value + sigma, color=BLUE, alpha=0.2, linewidth=0)
         panel.plot(total.k, value, color=BLUE, label="all modes up to k")
         if name in shells.values:
-            panel.errorbar(shells.k, shells.values[name], 2 * shells.sigmas[name], fmt=".", color=ORANGE, label="shell at k")
+            panel.errorbar(
+                shells.k, shells.values[name], 2 * shells.sigmas[name], fmt=".", color=ORANGE, label="shell at k"
+            )
         panel.axvline(fit.model.cutoff, color=GREY, linestyle=":")
         upper = slice(len(value) // 2, None)  # the first bins' errors would flatten all the others
         reach = 2.5 * np.max(abs(value[upper] - value[-1]) + sigma[upper]) + 1e-6 * abs(value[-1])

@@ -26,7 +26,9 @@ def with_error(estimate: Estimate) -> str:
 
 def field_report(fits: Sequence[FieldFit], document: dict[str, Any], track: Track = silent) -> str:
     """The page for `fits`, whose stored result is `document`."""
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("urfeld.app"), autoescape=True, undefined=jinja2.StrictUndefined)
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("urfeld.app"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
     pages.filters |= {"with_error": with_error, "file_name": lambda name: Path(name).name}
     drawings = (figures.posterior_and_power, figures.estimator_panels, figures.slices)
     images = [[figures.as_data_uri(draw(fit)) for draw in drawings] for fit in track(fits, "Report")]

@@ -60,7 +60,11 @@ class ForwardModel:
         require_choice("filter shape", self.filter, ("sphere", "cube"))
         require_choice("window", self.window, _CELLS_PER_WAVELENGTH)
         most_bias = 4 if self.basis == "lagrangian" else 2
-        for name, low, high in (("lpt_order", 1, _MOST_LPT_ORDER), ("bias_order", 1, most_bias), ("derivative_order", 0, 2)):
+        for name, low, high in (
+            ("lpt_order", 1, _MOST_LPT_ORDER),
+            ("bias_order", 1, most_bias),
+            ("derivative_order", 0, 2),
+        ):
             value = getattr(self, name)
             if not isinstance(value, Integral) or not low <= int(value) <= high:
                 raise InputError(f"{name} is {value!r}; with the {self.basis} basis give {low} to {high}.")
@@ -103,7 +107,9 @@ class ForwardModel:
         """A product of `order` cut fields is free of aliasing below k_max for n > (order cutoff + k_max) / k_F."""
         cells = (order * self.cutoff + self.k_limit) * box / (2 * math.pi)
         if cells > _MOST_CELLS:
-            raise InputError(f"a cutoff of {self.cutoff:g} in a box of {box:g} fits in no memory; give h/Mpc and Mpc/h.")
+            raise InputError(
+                f"a cutoff of {self.cutoff:g} in a box of {box:g} fits in no memory; give h/Mpc and Mpc/h."
+            )
         return fft_friendly(cells)
 
     def default_particles(self, box: float) -> int:

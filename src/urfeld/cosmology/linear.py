@@ -93,7 +93,9 @@ def _run_camb(cosmology: Cosmology, redshift: float) -> dict[str, np.ndarray]:
         AccuracyBoost=1.5,
         lAccuracyBoost=2,
     )
-    settings.set_matter_power(redshifts=sorted({redshift, 0.0}, reverse=True), kmax=_K_RANGE[1] * cosmology.h, silent=True)
+    settings.set_matter_power(
+        redshifts=sorted({redshift, 0.0}, reverse=True), kmax=_K_RANGE[1] * cosmology.h, silent=True
+    )
     try:
         results = camb.get_results(settings)
     except camb.CAMBError as error:

@@ -108,7 +108,9 @@ def binned_estimates(
         values["alpha"] = values["alpha"] + alpha
         k, sizes = modes.shell_k, modes.shell_sizes
         return BinnedEstimates(
-            np.array([k[shells][-1] if cumulative else np.average(k[shells], weights=sizes[shells]) for shells in ranges]),
+            np.array(
+                [k[shells][-1] if cumulative else np.average(k[shells], weights=sizes[shells]) for shells in ranges]
+            ),
             np.array([2 * sizes[shells].sum() for shells in ranges]),
             values,
             dict(zip(labels, sigmas.T, strict=True)),

@@ -54,9 +54,13 @@ def _require_feasible(
     options.require_known(model)
     for other in (*samples, *([matter] if matter else [])):
         if not math.isclose(other.box, box, rel_tol=1e-6):
-            raise InputError(f"{other.name} has a box of {other.box:g} Mpc/h and {initial.name} of {box:g}; they must agree.")
+            raise InputError(
+                f"{other.name} has a box of {other.box:g} Mpc/h and {initial.name} of {box:g}; they must agree."
+            )
     if matter and model.basis != "eulerian":
-        raise InputError(f"{matter.name} has no particles to carry Lagrangian operators. Use the Eulerian basis with it.")
+        raise InputError(
+            f"{matter.name} has no particles to carry Lagrangian operators. Use the Eulerian basis with it."
+        )
     for field in (initial, matter):
         if field:
             field.require_modes(model.cutoff)
@@ -110,12 +114,20 @@ def _response(model: ForwardModel, matter: MeshField | None, setup: _Setup) -> A
 
 def _sigma8(alpha: Estimate, setup: _Setup) -> Estimate:
     amplitude = setup.amplitude
-    scale, spread = setup.sigma8 * amplitude.adopted, amplitude.is_rescaled * amplitude.measured_sigma / amplitude.measured
+    scale, spread = (
+        setup.sigma8 * amplitude.adopted,
+        amplitude.is_rescaled * amplitude.measured_sigma / amplitude.measured,
+    )
     return Estimate(scale * alpha.mean, scale * math.hypot(alpha.sigma, spread * alpha.mean), scale * alpha.best)
 
 
 def _fit_one(
-    sample: Tracers, data: np.ndarray, correlation: float, model: ForwardModel, response: AmplitudeResponse, setup: _Setup
+    sample: Tracers,
+    data: np.ndarray,
+    correlation: float,
+    model: ForwardModel,
+    response: AmplitudeResponse,
+    setup: _Setup,
 ) -> FieldFit:
     box, options = sample.box, setup.options
     modes, grids = model.modes(box), model.grids(box)
@@ -129,7 +141,9 @@ def _fit_one(
     prediction, density = beta @ operators, best.alpha * operators[0]
     shift = require_alignment(data, prediction / variance, modes, (sample.name, setup.initial.name))
     templates = np.vstack([operators, beta @ model.templates(response.slope(best.alpha), modes)])
-    tables = binned_estimates(templates, data, _resamples(sample, model, setup), modes, best.variance, model, best.alpha)
+    tables = binned_estimates(
+        templates, data, _resamples(sample, model, setup), modes, best.variance, model, best.alpha
+    )
 
     residual, is_points = data - prediction, isinstance(sample, Catalogue)
     spectra = diagnostics.residual_power(data, residual, variance, modes)
@@ -201,7 +215,9 @@ def fit_fields(
         _require_feasible(samples, initial, matter, model, options)
     growth = float(growth_factor(cosmology, redshift))
     inside = ModeSet(box, max(model.cutoff for model in models))
-    size = max(2 * inside.reach + 2, *(model.grids(box).particles.n for model in models if model.basis == "eulerian"), 0)
+    size = max(
+        2 * inside.reach + 2, *(model.grids(box).particles.n for model in models if model.basis == "eulerian"), 0
+    )
     linear = initial.spectrum(size) * (growth / growth_factor(cosmology, initial_redshift))
     today = power or linear_power(cosmology)
     amplitude = measure_amplitude(take(linear, inside), inside, today.scaled(growth), initial.name)

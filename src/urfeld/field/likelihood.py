@@ -9,6 +9,7 @@ import numpy as np
 from urfeld.errors import InputError, require_choice
 from urfeld.field.noise import NoiseOperator
 from urfeld.inference.linear import LinearSolution, solve_linear
+from urfeld.mesh.backend import has_float64
 
 TREATMENTS = ("marginalise", "profile")
 
@@ -37,11 +38,13 @@ def log_likelihood(
     any argument; put `with jax.enable_x64():` around the whole call, outside `jit` and `grad`.
     """
     if operators.ndim != 2 or data.shape != operators.shape[1:]:
-        raise InputError(f"data of shape {data.shape} and operators of shape {operators.shape} are not on the same modes.")
+        raise InputError(
+            f"data of shape {data.shape} and operators of shape {operators.shape} are not on the same modes."
+        )
     log_determinant = noise.log_determinant()
     leaves = jax.tree.leaves((data, operators, coefficients, prior_mean, prior_sigma, log_determinant))
     uses_jax = any(isinstance(leaf, jax.Array) for leaf in leaves)
-    if uses_jax and not jax.config.jax_enable_x64:
+    if uses_jax and not has_float64():
         raise InputError(
             "the likelihood sums in float64, which JAX has switched off. Put `with jax.enable_x64():` around "
             "the whole call, outside jit and grad. The fields may stay float32."

@@ -48,7 +48,9 @@ def measure_amplitude(linear: np.ndarray, modes: ModeSet, power: LinearPower, na
             f"{name} holds no power above k = {modes.k[held[-1]] if len(held) else 0:.3g} h/Mpc, which is below "
             f"the cutoff {modes.k_max:g}. Lower the cutoff, or supply the unfiltered field."
         )
-    bands = [band for band in np.split(ratios, np.searchsorted(modes.k, modes.k_max * np.arange(1, 5) / 5)) if len(band)]
+    bands = [
+        band for band in np.split(ratios, np.searchsorted(modes.k, modes.k_max * np.arange(1, 5) / 5)) if len(band)
+    ]
     tilt = max(abs(np.log(band.mean() / mean)) - 5 / np.sqrt(len(band)) for band in bands)
     amplitude = Amplitude(mean**0.5, 0.5 * (mean / modes.size) ** 0.5, tilt < 0.05)
     if tilt > 0.5:

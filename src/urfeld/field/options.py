@@ -36,7 +36,9 @@ class FitOptions:
     def __post_init__(self) -> None:
         require_choice("treatment of the coefficients", self.coefficients, TREATMENTS)
         polynomial_basis(np.ones(1), 1.0, self.noise_order)
-        if not isinstance(self.bootstrap, Integral) or not (self.bootstrap == 0 or 8 <= self.bootstrap <= _MOST_RESAMPLES):
+        if not isinstance(self.bootstrap, Integral) or not (
+            self.bootstrap == 0 or 8 <= self.bootstrap <= _MOST_RESAMPLES
+        ):
             raise InputError(f"bootstrap is {self.bootstrap!r}; give 0, or 8 to {_MOST_RESAMPLES} resamples.")
         if not isinstance(self.seed, Integral) or self.seed < 0:
             raise InputError(f"the seed is {self.seed!r}; give a whole number, 0 or more.")

@@ -76,7 +76,10 @@ def _moments(
     moments = {}
     for i, operator in enumerate(model.operators):
         scale = point.alpha**operator.order
-        moments[operator.coefficient] = point.coefficients.mean[i] / scale, point.coefficients.covariance[i, i] / scale**2
+        moments[operator.coefficient] = (
+            point.coefficients.mean[i] / scale,
+            point.coefficients.covariance[i, i] / scale**2,
+        )
     names = [f"V{power}" for power in range(0, options.noise_order + 1, 2)]
     convert = np.eye(len(basis))
     convert[: len(names), : len(names)] = to_powers_of_k(modes.k_max, options.noise_order)
@@ -116,5 +119,7 @@ def posterior(
     means, variances = np.array([list(_moments(point, modes, basis, model, options).values()) for point in points]).T
     mean = curve.average(means.T)
     sigma = np.sqrt(np.maximum(curve.average(variances.T + (means.T - mean) ** 2), 0))
-    estimates = {name: Estimate(float(mean[i]), float(sigma[i]), float(at_best[name][0])) for i, name in enumerate(at_best)}
+    estimates = {
+        name: Estimate(float(mean[i]), float(sigma[i]), float(at_best[name][0])) for i, name in enumerate(at_best)
+    }
     return Posterior({"alpha": curve.estimate()} | estimates, curve, best, all(p.converged for p in (best, *points)))

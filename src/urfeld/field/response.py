@@ -36,7 +36,7 @@ class AmplitudeResponse:
         half = (self.span.high - self.span.low) / 2
         terms = chebyshev.chebder(np.eye(len(self.series)), derivative, 1 / half)
         weights = chebyshev.chebval((alpha - self.span.low) / half - 1, terms)
-        flat = self.series.reshape(len(weights), -1).view(np.float64)
+        flat = self.series.reshape(len(self.series), -1).view(np.float64)
         return (weights @ flat).view(np.complex128).reshape(self.series.shape[1:])
 
     def __call__(self, alpha: float) -> np.ndarray:

@@ -48,5 +48,8 @@ class FieldFit:
     def __repr__(self) -> str:
         if not self.converged:
             return f"FieldFit({self.name}: did not converge)"
-        shown = (f"{name} = {self.parameters[name].mean:.4f} +- {self.parameters[name].sigma:.4f}" for name in ("alpha", "sigma8"))
+        shown = (
+            f"{name} = {self.parameters[name].mean:.4f} +- {self.parameters[name].sigma:.4f}"
+            for name in ("alpha", "sigma8")
+        )
         return f"FieldFit({self.name}: {', '.join(shown)})"

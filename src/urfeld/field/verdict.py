@@ -39,7 +39,9 @@ def cautions(
 ) -> list[str]:
     """What a user should know before quoting the numbers."""
     grids = model.grids(box)
-    aliased = grids.particles.n < model.alias_free_size(box, 2) or grids.particles.n < 0.9 * model.default_particles(box)
+    aliased = grids.particles.n < model.alias_free_size(box, 2) or grids.particles.n < 0.9 * model.default_particles(
+        box
+    )
     beating = grids.mesh.n % grids.particles.n or grids.mesh.n < model.default_mesh(box, grids.particles.n)
     checks = (
         (model.basis == "eulerian", PAPER_RECIPE),

@@ -26,7 +26,7 @@ from urfeld.mesh.fourier import GRADIENT, derivatives, inverse_k_squared, to_fou
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.particles import assign_cells, displaced_lattice
 
-Tensor = list[list[jax.Array]]
+Tensor = list[list[Any]]
 _CYCLIC = ((0, 1, 2), (1, 2, 0), (2, 0, 1))
 _HESSIAN = ((2, 0, 0), (1, 1, 0), (1, 0, 1), (0, 2, 0), (0, 1, 1), (0, 0, 2))
 
@@ -67,20 +67,23 @@ class Displacement:
         return [[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]
 
 
-def _mu2(a: Tensor, b: Tensor) -> jax.Array:
+def _mu2(a: Tensor, b: Tensor) -> Any:
     if a is b:
         return sum(a[i][i] * a[j][j] - a[i][j] * a[j][i] for i, j, _ in _CYCLIC)
     return sum(a[i][i] * b[j][j] - a[i][j] * b[j][i] for i, j in itertools.permutations(range(3), 2)) / 2
 
 
-def _mu3(a: Tensor, b: Tensor, c: Tensor) -> jax.Array:
+def _mu3(a: Tensor, b: Tensor, c: Tensor) -> Any:
     def minor(p: Tensor, q: Tensor, j: int, k: int, m: int, n: int) -> jax.Array:
         return p[j][m] * q[k][n] - p[j][n] * q[k][m]
 
     if a is b is c:
         return sum(a[0][i] * minor(a, a, 1, 2, m, n) for i, m, n in _CYCLIC)
     rows_and_columns = itertools.product(_CYCLIC, _CYCLIC)
-    return sum(a[i][h] * (minor(b, c, j, k, m, n) + minor(c, b, j, k, m, n)) for (i, j, k), (h, m, n) in rows_and_columns) / 6
+    return (
+        sum(a[i][h] * (minor(b, c, j, k, m, n) + minor(c, b, j, k, m, n)) for (i, j, k), (h, m, n) in rows_and_columns)
+        / 6
+    )
 
 
 def _next_order(distortions: list[Tensor]) -> Displacement:

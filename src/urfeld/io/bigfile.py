@@ -15,7 +15,10 @@ from urfeld.machine import require_memory
 
 
 def _find_block(folder: Path, name: str | None) -> Path:
-    blocks = {str(header.parent.relative_to(folder)): header.parent for header in (*folder.glob("header"), *folder.glob("*/header"))}
+    blocks = {
+        str(header.parent.relative_to(folder)): header.parent
+        for header in (*folder.glob("header"), *folder.glob("*/header"))
+    }
     if name is None and len(blocks) == 1:
         return blocks.popitem()[1]
     if (name or "Field") not in blocks:
@@ -46,14 +49,19 @@ def _dtype(name: str) -> np.dtype:
 def read_block(folder: Path, name: str | None = None) -> tuple[np.ndarray, dict[str, Any]]:
     """The array in a block, in the shape that its attributes give, and those attributes."""
     block = _find_block(folder, name)
-    header = {key: rest.split(":")[0].strip() for key, _, rest in (line.partition(":") for line in (block / "header").read_text().splitlines())}
+    header = {
+        key: rest.split(":")[0].strip()
+        for key, _, rest in (line.partition(":") for line in (block / "header").read_text().splitlines())
+    }
     attributes, dtype = _attributes(block), _dtype(header.get("DTYPE", "missing"))
     parts = []
     for index in range(int(header.get("NFILE", 0))):
         file = block / f"{index:06X}"
         count = int(header.get(file.name, -1)) * int(header.get("NMEMB", 1))
         if file.stat().st_size != count * dtype.itemsize:
-            raise ValueError(f"{file.name} has {file.stat().st_size} bytes, and the header says {count * dtype.itemsize}")
+            raise ValueError(
+                f"{file.name} has {file.stat().st_size} bytes, and the header says {count * dtype.itemsize}"
+            )
         if count:
             parts.append(np.memmap(file, dtype, "r"))
     if len(parts) > 1:

@@ -121,7 +121,9 @@ def _roles(table: _Table, columns: Columns) -> dict[str, int]:
             places[role] = place
         elif role in "xyz":
             found = ", ".join(filter(None, table.names)) or f"{len(table.names)} unnamed ones"
-            raise InputError(f"no column holds {role}; it has {found}. Give a table of positions, or name them in `columns`.")
+            raise InputError(
+                f"no column holds {role}; it has {found}. Give a table of positions, or name them in `columns`."
+            )
     return places
 
 
@@ -158,8 +160,12 @@ def read_catalogue(
     with reading(path), _open_table(path, dataset, columns) as table:
         places = _roles(table, columns)
         values = dict(zip(places, table.load(list(places.values())), strict=True))
-        if len({len(column) for column in values.values()}) > 1 or any(c.dtype.kind not in "fiu" for c in values.values()):
-            raise InputError("its columns differ in length or are not real numbers. Choose with `dataset` or `columns`.")
+        if len({len(column) for column in values.values()}) > 1 or any(
+            c.dtype.kind not in "fiu" for c in values.values()
+        ):
+            raise InputError(
+                "its columns differ in length or are not real numbers. Choose with `dataset` or `columns`."
+            )
         stated = _UNIT.search(table.names[places["x"]])
         unit = length_unit or (stated[2] + "/h" * bool(stated[1] or stated[3]) if stated else "Mpc/h")
         positions = np.stack([values[axis] for axis in "xyz"], axis=1, dtype=np.float64) * _in_mpc_over_h(unit, box, h)

@@ -25,7 +25,9 @@ def reading(path: Path) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text, nor a binary format that is read here. Save it as UTF-8.") from error
+        raise InputError(
+            f"{path} is not UTF-8 text, nor a binary format that is read here. Save it as UTF-8."
+        ) from error
     except (PermissionError, IsADirectoryError) as error:
         raise InputError(f"{path} cannot be opened: {error.strerror}. Give a readable file.") from error
     except (OSError, ValueError, EOFError) as error:
@@ -46,7 +48,9 @@ def open_npy(path: Path) -> np.ndarray:
         return np.lib.format.open_memmap(path, mode="r")
     except ValueError as error:
         if "Python objects" in str(error):
-            raise InputError("it holds pickled Python objects, which are never loaded. Save a numeric array.") from error
+            raise InputError(
+                "it holds pickled Python objects, which are never loaded. Save a numeric array."
+            ) from error
         raise
 
 

@@ -65,6 +65,8 @@ def read_mesh(
             values, attributes = _read_hdf5(path, dataset) if kind == "hdf5" else (open_npy(path), {})
         for side in np.ravel(attributes.get("BoxSize", [])).astype(float).tolist():
             if not any(math.isclose(side, box * unit, rel_tol=1e-4) for unit in (1, 1000)):
-                raise InputError(f"its BoxSize is {side:g}, but the box was given as {box:g} Mpc/h. Correct the box size.")
+                raise InputError(
+                    f"its BoxSize is {side:g}, but the box was given as {box:g} Mpc/h. Correct the box size."
+                )
     window = window or _stated_window(attributes)
     return MeshField(values, box, None if window == "none" else window, shift, str(path)).reoriented(axes)

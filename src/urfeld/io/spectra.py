@@ -13,7 +13,8 @@ _LEAST_RANGE = (0.01, 1.0)  # h/Mpc; sigma8 then rests on the table, not on its 
 def read_linear_power(path: str | Path) -> LinearPower:
     """A text table whose first two columns are k [h/Mpc] and the linear P(k) [(Mpc/h)^3]."""
     with reading(Path(path)):
-        power = LinearPower(*read_text(Path(path)).columns([0, 1]))
+        k, values = read_text(Path(path)).columns([0, 1])
+        power = LinearPower(k, values)
         if power.k[0] > _LEAST_RANGE[0] or power.k[-1] < _LEAST_RANGE[1]:
             raise InputError(
                 f"it covers {power.k[0]:.3g} <= k <= {power.k[-1]:.3g} h/Mpc. If it is truncated, copy it again; "

@@ -89,7 +89,9 @@ class TextTable:
                 )
             for index in wanted if fields else []:
                 if not _NUMBER.fullmatch(fields[index]) or "," in fields[index]:
-                    return f"line {number} has {fields[index][:40]!r} in column {index + 1}. Write a plain number there."
+                    return (
+                        f"line {number} has {fields[index][:40]!r} in column {index + 1}. Write a plain number there."
+                    )
         return None
 
 
@@ -103,4 +105,6 @@ def read_text(path: Path) -> TextTable:
             if _is_row(fields := _split(content, delimiter)) and (delimiter or not fields[0].endswith(",")):
                 return TextTable(preamble, text[sum(map(len, preamble)) + len(preamble) :], delimiter, fields)
         preamble.append(line.rstrip("\n"))
-    raise InputError("it has no rows of numbers. Give a table whose columns are separated by spaces, commas or semicolons.")
+    raise InputError(
+        "it has no rows of numbers. Give a table whose columns are separated by spaces, commas or semicolons."
+    )

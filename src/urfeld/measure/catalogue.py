@@ -8,8 +8,8 @@ import numpy as np
 
 from urfeld.errors import InputError, require_positive
 from urfeld.mesh.grid import Grid
-from urfeld.mesh.modes import ModeSet
 from urfeld.mesh.interlacing import particle_modes
+from urfeld.mesh.modes import ModeSet
 
 RESAMPLES_PER_PASS = 8
 _MOST_OUTSIDE = 0.05  # the share of points that may lie beyond the box and be wrapped into it
@@ -58,7 +58,9 @@ class Catalogue:
             cause = f"reach {filled:.3g} times the size of the box"
             unit = "kpc/h" if 300 < filled < 3000 else None
         elif filled < min(0.9, 1 - 30 / len(values)):  # what uniform points leave empty is 2 / N on average
-            cause = f"fill only 1/{1 / filled:.3g} of the box" if 0 < filled < 0.5 else f"fill only {filled:.0%} of the box"
+            cause = (
+                f"fill only 1/{1 / filled:.3g} of the box" if 0 < filled < 0.5 else f"fill only {filled:.0%} of the box"
+            )
             unit = "box" if high - low < 1.1 else None
         else:
             return
@@ -108,8 +110,12 @@ class Catalogue:
         """
         cells, generator, count = tuple(self._cells(mesh)), np.random.default_rng(seed), len(self)
         while True:
-            draws = [np.bincount(generator.integers(count, size=count), minlength=count) for _ in range(RESAMPLES_PER_PASS)]
-            yield np.asarray(particle_modes(cells, np.stack(draws, axis=1, dtype=np.float32), mesh, window, modes, False))
+            draws = [
+                np.bincount(generator.integers(count, size=count), minlength=count) for _ in range(RESAMPLES_PER_PASS)
+            ]
+            yield np.asarray(
+                particle_modes(cells, np.stack(draws, axis=1, dtype=np.float32), mesh, window, modes, False)
+            )
 
     def lagrangian_radius(self, Omega_m: float) -> float:
         """The radius [Mpc/h] that holds the mean mass at the mean density; 0 without masses."""

@@ -16,6 +16,11 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def has_float64() -> bool:
+    """Whether JAX's x64 mode is on."""
+    return jax.dtypes.canonicalize_dtype(np.float64) == np.float64
+
+
 def as_real(values: Any) -> jax.Array:
     """A JAX array of float32, or of float64 where it came as such."""
     array = jnp.asarray(values)
@@ -33,7 +38,7 @@ def keeps_precision(function: Function) -> Function:
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         leaves = jax.tree.leaves((args, kwargs))
         wide = any(isinstance(leaf, np.ndarray) and leaf.dtype in (np.float64, np.complex128) for leaf in leaves)
-        if not wide or jax.config.jax_enable_x64 or _is_tracing(leaves):
+        if not wide or has_float64() or _is_tracing(leaves):
             return function(*args, **kwargs)
         with jax.enable_x64():
             return jax.tree.map(np.asarray, function(*args, **kwargs))

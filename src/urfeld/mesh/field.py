@@ -50,7 +50,7 @@ class MeshField:
         if sorted(names) != list("xyz") or sum(mirrored) != letters.count("-"):
             raise InputError(f"'{axes}' is not an order of axes; write x, y and z once each, as in 'zyx' or 'x-yz'.")
         values = self.values.transpose([names.index(name) for name in "xyz"])
-        values = np.flip(values, np.flatnonzero(mirrored).tolist())
+        values = np.flip(values, tuple(np.flatnonzero(mirrored).tolist()))
         x, y, z = np.add(self.shift, self.grid.cell * np.array(mirrored))  # a flip moves element 0 to -1
         return replace(self, values=values, shift=(x, y, z))
 

@@ -84,10 +84,12 @@ def _synthesise(spectrum: jax.Array, grid: Grid, orders: Orders) -> list[jax.Arr
     return [jnp.fft.irfftn(spectrum * (x * grid.n**3) * rest, grid.shape) for x, rest in factors]
 
 
-def _analyse(fields: list[jax.Array], grid: Grid, orders: Orders, scale: Any) -> jax.Array:
+def _analyse(fields: list[jax.Array], grid: Grid, orders: Orders, scale: Any) -> Any:
     """`scale` times the sum of the unnormalised transforms of `fields`, each with its conjugate derivative."""
     dtype = np.result_type(fields[0].dtype, np.complex64)
-    factors = [(x.conj(), (rest.conj() * scale).astype(dtype)) for x, rest in (_factors(grid, o, dtype) for o in orders)]
+    factors = [
+        (x.conj(), (rest.conj() * scale).astype(dtype)) for x, rest in (_factors(grid, o, dtype) for o in orders)
+    ]
     if _use_host(grid.n):
         return fft_host.analyse(fields, _groups(orders, factors))
     return sum(jnp.fft.rfftn(field) * x * rest for field, (x, rest) in zip(fields, factors, strict=True))

@@ -74,7 +74,7 @@ def _scatter_loop(support: int, width: int, weighted: bool) -> Callable[..., Non
     def scatter_loop(mesh: Any, origin: int, n: int, x: Any, y: Any, z: Any, weights: Any) -> None:
         planes, pitch = mesh.shape[:2]
         mesh.reshape(-1)[:] = 0
-        zero = filled(mesh, 0, width)
+        zero: Any = filled(mesh, 0, width)  # type: ignore[call-arg]
         nodes, shares = np.zeros(_TABLE, np.uint32), np.zeros(_TABLE, mesh.dtype)
         for start in range(0, x.size, _BLOCK):
             stop = min(start + _BLOCK, x.size)
@@ -110,7 +110,7 @@ def _gather_loop(support: int, width: int, weighted: bool, values: bool, slopes:
         mesh: Any, origin: int, x: Any, y: Any, z: Any, weights: Any, out: Any, gx: Any, gy: Any, gz: Any
     ) -> None:
         planes, n = mesh.shape[:2]
-        zero = filled(mesh, 0, width)
+        zero: Any = filled(mesh, 0, width)  # type: ignore[call-arg]
         nodes, shares = np.zeros(_TABLE, np.uint32), np.zeros(_TABLE, mesh.dtype)
         rates = np.zeros_like(shares)
         for start in range(0, x.size, _BLOCK):
@@ -183,7 +183,9 @@ def scatter(
         mesh, first = outputs[0], int(inputs[0])
         split_over_threads(lambda start, stop: loop(mesh[start:stop], first + start, n, *inputs[1:]), len(mesh))
 
-    (mesh,) = on_host(run, [jax.ShapeDtypeStruct((planes, pitch, pitch, width), operand.dtype)], [origin, *cells, operand])
+    (mesh,) = on_host(
+        run, [jax.ShapeDtypeStruct((planes, pitch, pitch, width), operand.dtype)], [origin, *cells, operand]
+    )
     return mesh[:, :n, :n, : 1 if weights is None else weights.shape[1]]
 
 

@@ -4,7 +4,6 @@
 stencil at a time, so their memory does not grow with the window.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +18,7 @@ def _over_stencil(
 ) -> Any:
     """Fold `visit(state, nodes, weights, slopes)` over the stencil; each argument has an entry per axis."""
 
-    def along(position: jax.Array, first: jax.Array | int, step: jax.Array) -> tuple[jax.Array, ...]:
+    def along(position: jax.Array, first: Any, step: jax.Array) -> tuple[jax.Array, ...]:
         whole = jnp.floor(position)  # taken off first, so that the offset costs no precision
         shifted = position - whole + stencil_offset(support)
         below = jnp.floor(shifted)
@@ -44,7 +43,7 @@ def scatter(
     carried = jnp.ones((1, 1), cells[0].dtype) if weights is None else weights
 
     def visit(mesh: jax.Array, nodes: Any, shares: Any, _: Any) -> jax.Array:
-        return mesh.at[nodes].add(math.prod(shares)[:, None] * carried, mode="drop")
+        return mesh.at[nodes].add((shares[0] * shares[1] * shares[2])[:, None] * carried, mode="drop")
 
     empty = jnp.zeros((*shape, carried.shape[1]), carried.dtype)
     return _over_stencil(visit, empty, cells, origin, shape[1], support)
@@ -64,7 +63,7 @@ def gather(
         read, gradient = state
         node = mesh.at[nodes].get(mode="fill", fill_value=0)
         if values:
-            read = read + math.prod(w)[:, None] * node
+            read = read + (w[0] * w[1] * w[2])[:, None] * node
         if slopes:
             along = (node if weights is None else node * weights).sum(axis=1)
             shares = s[0] * w[1] * w[2], w[0] * s[1] * w[2], w[0] * w[1] * s[2]
