@@ -105,9 +105,8 @@ def _response(model: ForwardModel, matter: MeshField | None, setup: _Setup) -> A
         evolved = None
         if matter:
             evolved, modes = matter.spectrum(model.alias_free_size(box, 2)), ModeSet(box, model.cutoff)
-            pair = take(setup.linear, modes), take(evolved, modes)
-            require_correlation(*pair, modes, (setup.initial.name, matter.name), "matter")
-            require_alignment(*pair, modes, (setup.initial.name, matter.name), "matter")
+            for check in (require_correlation, require_alignment):
+                check(take(setup.linear, modes), setup.initial.name, take(evolved, modes), matter, modes, "matter")
         fields_at = eulerian_response(setup.linear, evolved, setup.power.scaled(setup.amplitude.adopted), box, model)
     return tabulate(fields_at, setup.options.alpha_span(setup.amplitude.adopted), setup.track)
 
@@ -139,7 +138,7 @@ def _fit_one(
     best, beta = result.best, result.best.coefficients.mean
     operators, variance = model.templates(response(best.alpha), modes), np.repeat(best.variance, modes.shell_sizes)
     prediction, density = beta @ operators, best.alpha * operators[0]
-    shift = require_alignment(data, prediction / variance, modes, (sample.name, setup.initial.name))
+    shift = require_alignment(data, sample.name, prediction / variance, setup.initial, modes)
     templates = np.vstack([operators, beta @ model.templates(response.slope(best.alpha), modes)])
     tables = binned_estimates(
         templates, data, _resamples(sample, model, setup), modes, best.variance, model, best.alpha
@@ -232,7 +231,7 @@ def fit_fields(
         modes, grids = widest.modes(box), widest.grids(box)
         data = [_tracer_modes(sample, widest) for sample in samples]
         correlations = [
-            require_correlation(values, take(linear, modes), modes, (sample.name, initial.name))
+            require_correlation(values, sample.name, take(linear, modes), initial, modes)
             for sample, values in zip(samples, data, strict=True)
         ]
         response = _response(widest, matter, setup)

@@ -1,7 +1,7 @@
 """Checks that the initial field, the cosmology and the tracers belong together."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -53,7 +53,7 @@ def measure_amplitude(linear: np.ndarray, modes: ModeSet, power: LinearPower, na
     ]
     tilt = max(abs(np.log(band.mean() / mean)) - 5 / np.sqrt(len(band)) for band in bands)
     amplitude = Amplitude(mean**0.5, 0.5 * (mean / modes.size) ** 0.5, tilt < 0.05)
-    if tilt > 0.5:
+    if tilt > 0.25:
         raise InputError(
             f"the power of {name} has another shape than the cosmology's linear spectrum: their ratio goes from "
             f"{bands[0].mean():.3g} at low k to {bands[-1].mean():.3g} at the cutoff. Supply the linear density "
@@ -85,7 +85,7 @@ def _best_shift(cross: np.ndarray, modes: ModeSet, start: np.ndarray) -> tuple[n
 
 
 def _shift_setting(shift: np.ndarray, section: str) -> str:
-    return f"add [{', '.join(f'{round(value, 2) + 0:g}' for value in shift.tolist())}] Mpc/h to {section}.shift"
+    return f"{section}.shift = [{', '.join(f'{round(value, 2) + 0:g}' for value in shift.tolist())}]"
 
 
 def _orientations() -> list[str]:
@@ -93,59 +93,66 @@ def _orientations() -> list[str]:
     return ["".join(map(str.__add__, sign, order)) for sign in signs for order in itertools.permutations("xyz")]
 
 
+def _whitened(values: np.ndarray, modes: ModeSet) -> np.ndarray:
+    values = values[: modes.size]
+    shell_power = np.add.reduceat(abs(values) ** 2, modes.shell_starts) / modes.shell_sizes
+    return values / np.repeat(np.sqrt(np.maximum(shell_power, 1e-300)), modes.shell_sizes)
+
+
+def _search(data: np.ndarray, field: MeshField, modes: ModeSet) -> tuple[float, str, np.ndarray]:
+    """The highest correlation of whitened `data` with `field`, and the axes and the shift that give it."""
+    n = fft_friendly(3 * modes.reach)
+    stored = _whitened(replace(field, axes="xyz", shift=(0.0, 0.0, 0.0)).modes(modes), modes)
+    coarse = MeshField(field_from_values(stored, modes, n), modes.box)
+    peaks = []
+    for axes in _orientations():
+        cross = data * replace(coarse, axes=axes).modes(modes).conj()
+        by_offset = field_from_values(cross, modes, n) / (2 * modes.size)
+        peaks.append((by_offset.max(), axes, cross, np.unravel_index(by_offset.argmax(), by_offset.shape)))
+    _, axes, cross, node = max(peaks, key=lambda entry: entry[0])
+    shift, chi2 = _best_shift(cross, modes, ((np.array(node) + n // 2) % n - n // 2) * coarse.grid.cell)
+    return float(np.mean(cross * np.exp(1j * (shift @ modes.vectors))).real), axes, shift * (chi2 > _SHIFT_CHI2)
+
+
 def require_correlation(
-    data: np.ndarray, reference: np.ndarray, modes: ModeSet, names: tuple[str, str], section: str = "initial"
+    data: np.ndarray, name: str, reference: np.ndarray, field: MeshField, modes: ModeSet, section: str = "initial"
 ) -> float:
     """The correlation coefficient of two fields on large scales. If there is none, say what would give one.
 
-    `names` are those of the data and the reference; `section` is where the reference is configured.
+    `data` is called `name`. `reference` holds the modes of `field`, which is configured in `section`.
     """
     low = ModeSet(modes.box, min(modes.k_max, _SEARCH_REACH * 2 * np.pi / modes.box))
-
-    def whitened(values: np.ndarray) -> np.ndarray:
-        values = values[: low.size]
-        shell_power = np.add.reduceat(abs(values) ** 2, low.shell_starts) / low.shell_sizes
-        return values / np.repeat(np.sqrt(np.maximum(shell_power, 1e-300)), low.shell_sizes)
-
-    data, reference = whitened(data), whitened(reference)
-    chance = 1 / np.sqrt(2 * low.size)  # the rms of r between unrelated fields
-    r = float(np.mean(data * reference.conj()).real)
+    data, chance = _whitened(data, low), 1 / np.sqrt(2 * low.size)  # the rms of r between unrelated fields
+    r = float(np.mean(data * _whitened(reference, low).conj()).real)
     if r > max(0.4, _SIGNIFICANT * chance):
         return r
-    start = f"{names[1]} does not correlate with {names[0]} (r = {r:.2f} for k < {low.k_max:.2g} h/Mpc)"
+    start = f"{field.name} does not correlate with {name} (r = {r:.2f} for k < {low.k_max:.2g} h/Mpc)"
     if r < -max(0.4, _SIGNIFICANT * chance):
         raise InputError(f"{start}: its sign is reversed. Supply the density contrast of this run, not of its pair.")
-
-    n = fft_friendly(3 * low.reach)
-    field = MeshField(field_from_values(reference, low, n), low.box)
-    peaks = []
-    for axes in _orientations():
-        cross = data * field.reoriented(axes).modes(low).conj()
-        by_offset = field_from_values(cross, low, n) / (2 * low.size)
-        peaks.append((by_offset.max(), axes, cross, np.unravel_index(by_offset.argmax(), by_offset.shape)))
-    peak, axes, cross, node = max(peaks, key=lambda entry: entry[0])
-    if r > _SIGNIFICANT * chance and r > 0.9 * peak:
+    peak, axes, shift = _search(data, field, low)
+    if r > _SIGNIFICANT * chance and r > 0.8 * peak:
         return r  # sparse tracers, but in place
     if peak < _SIGNIFICANT_IN_SEARCH * chance:
         raise InputError(
             f"{start}, in any order of its axes or at any offset. Check that both come from the same run (the "
             "same seed) and the same box, and that there are enough tracers."
         )
-    shift, chi2 = _best_shift(cross, low, ((np.array(node) + n // 2) % n - n // 2) * field.grid.cell)
-    remedies = [f'set {section}.axes = "{axes}" (relative to the order that was read)'] * (axes != "xyz")
-    remedies += [_shift_setting(shift, section)] * bool(chi2 > _SHIFT_CHI2 or not remedies)
-    cause = "shifted" if axes == "xyz" else f"read with its axes in the order {axes}"
-    raise InputError(f"{start}, but it does when {cause} (r = {peak:.2f}). To fix that, {' and '.join(remedies)}.")
+    swapped = axes != field.axes
+    remedies = [f'{section}.axes = "{axes}"'] * swapped
+    remedies += [_shift_setting(shift, section)] * (not swapped or not np.array_equal(shift, field.shift))
+    cause = f"read with its axes in the order {axes}" if swapped else "shifted"
+    raise InputError(f"{start}, but it does when {cause} (r = {peak:.2f}). Set {' and '.join(remedies)}.")
 
 
 def require_alignment(
-    data: np.ndarray, reference: np.ndarray, modes: ModeSet, names: tuple[str, str], section: str = "initial"
+    data: np.ndarray, name: str, reference: np.ndarray, field: MeshField, modes: ModeSet, section: str = "initial"
 ) -> np.ndarray:
-    """The offset [Mpc/h] of `data` from a `reference` that predicts it. One that matters is refused."""
+    """The offset [Mpc/h] of `data` from the `reference` that `field` predicts. One that matters is refused."""
     shift, chi2 = _best_shift(data * reference.conj(), modes, np.zeros(3))
     if chi2 > _SHIFT_CHI2 and np.linalg.norm(shift) * modes.k_max > _HARMLESS_PHASE:
         raise InputError(
-            f"{names[1]} is shifted against {names[0]} by {np.linalg.norm(shift):.2f} Mpc/h ({chi2**0.5:.0f} sigma), "
-            f"as when its values belong to cell centres. Check the box size, or {_shift_setting(shift, section)}."
+            f"{field.name} is shifted against {name} by {np.linalg.norm(shift):.2f} Mpc/h ({chi2**0.5:.0f} sigma). "
+            f"If the box size is right, set {_shift_setting(shift + field.shift, section)}; values that belong to "
+            f"cell centres need {field.grid.cell / 2:.4g} along each axis."
         )
     return shift

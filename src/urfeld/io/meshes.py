@@ -69,4 +69,4 @@ def read_mesh(
                     f"its BoxSize is {side:g}, but the box was given as {box:g} Mpc/h. Correct the box size."
                 )
     window = window or _stated_window(attributes)
-    return MeshField(values, box, None if window == "none" else window, shift, str(path)).reoriented(axes)
+    return MeshField(values, box, None if window == "none" else window, axes, shift, str(path))

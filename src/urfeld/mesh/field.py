@@ -1,7 +1,7 @@
 """A stored field, with what is needed to interpret it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,16 +14,18 @@ from urfeld.mesh.windows import support_of, window_transform
 
 @dataclass(frozen=True, eq=False)
 class MeshField:
-    """A density on an (n, n, n) grid with axes (x, y, z), in a periodic box of side `box` [Mpc/h].
+    """A density on an (n, n, n) grid, in a periodic box of side `box` [Mpc/h].
 
     `values` is a contrast (mean 0), or a density in any unit (such as 1 + contrast), which is divided by its
-    mean. `window` names the assignment window that is still in the values, and `shift` is the position of
-    element [0, 0, 0] in Mpc/h. `name` stands for the field in messages.
+    mean. `window` names the assignment window that is still in the values. `axes` is where the array's
+    axes point, such as "zyx" or "x-yz" (y mirrored), and `shift` is the position of element [0, 0, 0] in Mpc/h.
+    `name` stands for the field in messages.
     """
 
     values: np.ndarray
     box: float
     window: str | None = None
+    axes: str = "xyz"
     shift: tuple[float, float, float] = (0.0, 0.0, 0.0)
     name: str = "the field"
 
@@ -37,22 +39,24 @@ class MeshField:
             )
         if self.window is not None:
             support_of(self.window)
+        self._oriented()
 
     @property
     def grid(self) -> Grid:
         return Grid(self.box, len(self.values))
 
-    def reoriented(self, axes: str) -> "MeshField":
-        """The field whose array axes run along `axes`, such as "zyx" or "x-yz" (y mirrored)."""
-        letters = axes.lower().replace(",", "").replace(" ", "")
+    def _oriented(self) -> tuple[np.ndarray, np.ndarray]:
+        """A view of the values with axes (x, y, z), and the position of its first element."""
+        letters = self.axes.lower().replace(",", "").replace(" ", "")
         names = letters.replace("-", "")
-        mirrored = [f"-{name}" in letters for name in "xyz"]
-        if sorted(names) != list("xyz") or sum(mirrored) != letters.count("-"):
-            raise InputError(f"'{axes}' is not an order of axes; write x, y and z once each, as in 'zyx' or 'x-yz'.")
+        mirrored = np.array([f"-{name}" in letters for name in "xyz"])
+        if sorted(names) != list("xyz") or mirrored.sum() != letters.count("-"):
+            raise InputError(
+                f"'{self.axes}' is not an order of axes; write x, y and z once each, as in 'zyx' or 'x-yz'."
+            )
         values = self.values.transpose([names.index(name) for name in "xyz"])
-        values = np.flip(values, tuple(np.flatnonzero(mirrored).tolist()))
-        x, y, z = np.add(self.shift, self.grid.cell * np.array(mirrored))  # a flip moves element 0 to -1
-        return replace(self, values=values, shift=(x, y, z))
+        # A flip moves element 0 to -1, which is one cell short of where a mirror leaves it.
+        return np.flip(values, tuple(np.flatnonzero(mirrored).tolist())), self.shift + self.grid.cell * mirrored
 
     def require_modes(self, k_max: float) -> None:
         if ModeSet(self.box, k_max).reach >= self.grid.n // 2:
@@ -63,9 +67,9 @@ class MeshField:
 
     def spectrum(self, n: int) -> np.ndarray:
         """The contrast's spectrum on a grid of at most `n`, with the window and the shift taken out."""
-        n = min(n, self.grid.n)
+        n, (values, origin) = min(n, self.grid.n), self._oriented()
         with np.errstate(invalid="ignore"):
-            spectrum = cropped_spectrum(self.values, n)
+            spectrum = cropped_spectrum(values, n)
         mean = spectrum[0, 0, 0].real
         if not math.isfinite(mean):
             raise InputError(f"{self.name} holds NaN or infinite values; write it again with finite numbers.")
@@ -73,7 +77,7 @@ class MeshField:
         # A contrast's mean is far below the fluctuations, whatever their scale; a density's is not.
         if mean > 0.05 * np.linalg.norm(spectrum):
             spectrum /= mean
-        for index, shift in zip(wave_indices(n), self.shift, strict=True):
+        for index, shift in zip(wave_indices(n), origin, strict=True):
             window = window_transform(index, self.grid.n, self.window) if self.window else 1
             spectrum *= np.exp(-1j * self.grid.k_fundamental * index * shift) / window
         return spectrum

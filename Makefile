@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The folder that holds cases/, data/ and reference/, for the validation and the benchmarks.
+SHARED ?= ../shared
+
+.PHONY: demo test lint validate bench
+
+demo: $(VENV)/.ready
+	$(BIN)/urfeld demo
+
+test: $(VENV)/.ready
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: $(VENV)/.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+validate: $(VENV)/.ready
+	$(BIN)/python validation/nbody.py $(SHARED)
+	$(BIN)/python validation/pulls.py
+
+bench: $(VENV)/.ready
+	$(BIN)/pip install -q -e '.[bench]'
+	$(BIN)/python benchmarks/gradient.py
+	$(BIN)/python benchmarks/field.py $(SHARED)
+
+$(VENV)/.ready: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
