@@ -62,7 +62,8 @@ def main(shared, folder):
         alpha = urfeld.read_result(folder / "out")["parameters"]["alpha"]
         print(
             f"{config.stem:13} first {first[0]:5.1f} s, later {seconds:5.1f} s = {seconds / unit:4.1f} gradients, "
-            f"peak {max(run[1] for run in (first, *later)):.2f} GB, alpha = {alpha['mean']:.4f} +- {alpha['sigma']:.4f}",
+            f"peak {max(run[1] for run in (first, *later)):.2f} GB, "
+            f"alpha = {alpha['mean']:.4f} +- {alpha['sigma']:.4f}",
             flush=True,
         )
 

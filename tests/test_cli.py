@@ -215,3 +215,45 @@ def test_the_remedy_for_a_misplaced_initial_field_works(run, refusal, folder, da
     ).alpha
     found = urfeld.read_result(folder / "out")["parameters"]["alpha"]["mean"]
     assert found == pytest.approx(expected.mean, abs=0.2 * expected.sigma)
+
+
+def test_the_remedy_for_wrongly_stated_axes_is_absolute(refusal):
+    assert 'initial.axes = "xyz"' in refusal("initial.axes=zxy")
+
+
+def test_a_window_left_in_the_initial_field_is_not_taken_for_a_rescaling(run, folder):
+    k = np.meshgrid(*[np.fft.fftfreq(64)] * 3, sparse=True)
+    spectrum = np.fft.fftn(np.load(DATA / "linear_field.npy")) * np.sinc(k[0]) * np.sinc(k[1]) * np.sinc(k[2])
+    np.save(folder / "linear_field.npy", np.fft.ifftn(spectrum).real)
+    status, _, error = run()
+    found = urfeld.read_result(folder / "out")["parameters"]
+    assert (status, "initial.window" in error) == (0, True)
+    assert found["sigma8"]["mean"] == pytest.approx(0.85 * found["alpha"]["mean"])
+    assert run("initial.window=ngp", flags=["--overwrite"])[::2] == (0, "")
+
+
+def test_a_non_linear_table_is_refused(refusal, folder, power):
+    np.savetxt(folder / "pk.txt", np.column_stack([power.k, power.power * (1 + np.minimum(power.k / 0.3, 1) ** 2)]))
+    config = folder / "demo.toml"
+    config.write_text(config.read_text().replace("sigma8 = 0.85", ""))
+    assert "tabulated spectrum is linear" in refusal("cosmology.linear_power=pk.txt")
+
+
+def test_redshift_space_positions_are_refused(shared, refusal, folder):
+    halos = np.load(shared / "data/cola/halos_z0.npy")
+    halos["y"] += halos["vy"] / 100
+    np.save(folder / "halos.npy", halos)
+    assert "along y, as in redshift space" in refusal("tracers.file=halos.npy")
+
+
+def test_a_wrong_redshift_is_pointed_out(run):
+    assert "tracers.redshift" in run("tracers.redshift=0.5")[2]
+
+
+def test_an_incomplete_catalogue_gives_no_constraint(run, refusal, folder):
+    positions = urfeld.read_catalogue(DATA / "halos.h5", 1000.0).positions
+    np.save(folder / "halos.npy", positions[abs(positions[:, 0] - 400) > 15])
+    assert "thick in x has no points" in refusal("tracers.file=halos.npy")
+    np.save(folder / "halos.npy", positions[(positions[:, :2] > 300).any(axis=1)])
+    status, _, error = run("tracers.file=halos.npy")
+    assert (status, "catalogue is complete" in error) == (1, True)

@@ -7,7 +7,6 @@ from scipy.optimize import minimize
 import urfeld
 from urfeld import FitOptions, ForwardModel, InputError, IsotropicNoise, MeshField, Normal, Uniform
 from urfeld.field.diagnostics import edgeworth_term, nonlinear_scale, validity_numbers
-from urfeld.mesh.fourier import field_from_values
 
 BOX, MODEL = 500.0, ForwardModel(0.12)
 BIAS = {"b1": 1.8, "b_sigma2": 0.3, "b_trM1M1": -0.4, "b_sigma3": 0.1, "b_trM1M2": -0.5, "c_lap": 4.0}
@@ -163,21 +162,26 @@ def test_a_supplied_matter_field_stands_in_for_lpt(cosmology, make):
     assert supplied.alpha.mean == pytest.approx(1, abs=3.5 * supplied.alpha.sigma)
     assert supplied.alpha.mean == pytest.approx(own.alpha.mean, abs=0.1 * own.alpha.sigma)
     assert "5-15 %" in supplied.warnings[0]
+    with pytest.raises(InputError, match="at the tracers' redshift"):
+        urfeld.fit_field(*arguments, redshift=1.0, model=model, matter=matter)
     with pytest.raises(InputError, match=r'matter\.axes = "yxz"'):
         urfeld.fit_field(
             *arguments, redshift=0.5, model=model, matter=replace(matter, values=matter.values.swapaxes(0, 1))
         )
 
 
-def test_the_edgeworth_term_measures_the_bispectrum_of_poisson_noise(rng):
-    modes, count = urfeld.ModeSet(100.0, 1.0), 2000
-    residual = urfeld.Catalogue(rng.uniform(0, 100, (count, 3)), 100.0).modes(modes, urfeld.Grid(100.0, 64))
-    variance = np.full(modes.size, 1 / count)
-    found = edgeworth_term(residual, residual, variance, modes)
+def test_the_edgeworth_term_of_poisson_points_is_that_of_equation_5_4(rng):
+    # Points that sample 1 + delta have B = 1 / nbar^2, and the term is the sum of |delta|^2 over closed triangles.
+    grid, modes = urfeld.Grid(100.0, 64), urfeld.ModeSet(100.0, 1.0)
+    positions = rng.uniform(0, 100, (6000, 3))
+    positions = positions[rng.uniform(0, 2, 6000) < 1 + 0.8 * np.cos(positions[:, 2] * grid.k_fundamental)]
+    density, count = 0.4 * (modes.indices.T == [0, 0, 1]).all(axis=1), len(positions)
+    residual = urfeld.Catalogue(positions, 100.0).modes(modes, grid) - density
+    found = edgeworth_term(residual, density, np.full(modes.size, 1 / count), modes)
     assert found["bispectrum"] == pytest.approx((100.0**3 / count) ** 2, rel=0.15)
-    squared = MeshField(field_from_values(residual * count, modes, 64) ** 2, 100.0)
-    triple = 2 * np.vdot(residual, squared.modes(modes)).real * squared.values.mean()
-    assert found["term"] == pytest.approx(found["bispectrum"] / 100.0**6 * triple)
+    both = np.hstack([modes.indices, -modes.indices]).T
+    triangles = len({*map(tuple, both.tolist())} & {*map(tuple, (both + np.array([0, 0, 1])).tolist())})
+    assert found["term"] == pytest.approx(2 * 0.4**2 * triangles, rel=0.25)
 
 
 def test_validity_numbers_of_a_power_law():

@@ -12,7 +12,22 @@ import urfeld
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-LAYERS = ["errors", "progress", "machine", "store", "cosmology", "mesh", "inference", "gravity", "bias", "measure", "mocks", "field", "io", "app"]
+LAYERS = [
+    "errors",
+    "progress",
+    "machine",
+    "store",
+    "cosmology",
+    "mesh",
+    "inference",
+    "gravity",
+    "bias",
+    "measure",
+    "mocks",
+    "field",
+    "io",
+    "app",
+]
 
 
 def test_a_folder_imports_only_from_those_before_it():

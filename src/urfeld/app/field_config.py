@@ -91,11 +91,8 @@ class FieldConfig(Section):
         section = self.model
         require_choice("model.preset", section.preset, ("default", "schmidt2019"))
         given = section.model_dump(exclude_none=True, exclude={"preset"})
-        if (
-            section.preset == "default"
-            and given.setdefault("basis", "eulerian" if self.matter else "lagrangian") == "eulerian"
-        ):
-            given.setdefault("bias_order", 2)
+        if self.matter:
+            given.setdefault("basis", "eulerian")
         scanned = {name: given.pop(name) for name in ("cutoff", "k_max") if isinstance(given.get(name), list)}
         if len({len(values) for values in scanned.values()}) > 1:
             raise InputError(

@@ -37,7 +37,7 @@ def _power_today(section: CosmologySection, cosmology: Cosmology) -> LinearPower
     if abs(table.sigma8 / stated - 1) > _TABLE_TOLERANCE:
         raise InputError(
             f"{section.linear_power} has sigma8 = {table.sigma8:.4g} at z = 0, but the cosmology has {stated:.4g}. "
-            "Set cosmology.linear_power_redshift, check the table's units, or leave the amplitude to the table."
+            "Set cosmology.linear_power_redshift, and check that the table is linear and in units of h."
         )
     return replace(table, total_sigma8=stated) if cosmology.m_nu else table.scaled(stated / table.sigma8)
 

@@ -16,6 +16,7 @@ from urfeld.mesh.modes import ModeSet
 _CELLS_PER_WAVELENGTH = {"cic": 10.0, "tsc": 5.4, "pcs": 4.0}
 _UNCUT_K = 0.4  # h/Mpc: the Nyquist frequency of 128^3 particles in 1000 Mpc/h
 _MOST_LPT_ORDER = 8
+_BY_BASIS: Any = None
 _MOST_CELLS = 2**20
 
 
@@ -33,7 +34,8 @@ class ForwardModel:
 
     With `basis="lagrangian"` the initial field is cut at `cutoff`, and the operators are built from its
     distortion and move with the particles. With `basis="eulerian"` the uncut field moves, and the operators
-    are built from the evolved density cut at `cutoff`. `k_max` defaults to `cutoff`. `particles` and `mesh`
+    are built from the evolved density cut at `cutoff`. `k_max` defaults to `cutoff`, and `bias_order`
+    to 3 (Lagrangian) or 2 (Eulerian). `particles` and `mesh`
     override the sizes of the grids.
     """
 
@@ -41,7 +43,7 @@ class ForwardModel:
     k_max: float | None = None
     basis: str = "lagrangian"
     lpt_order: int = 3
-    bias_order: int = 3
+    bias_order: int = _BY_BASIS
     derivative_order: int = 1
     filter: str = "sphere"
     window: str = "pcs"
@@ -59,6 +61,8 @@ class ForwardModel:
         require_choice("bias basis", self.basis, ("lagrangian", "eulerian"))
         require_choice("filter shape", self.filter, ("sphere", "cube"))
         require_choice("window", self.window, _CELLS_PER_WAVELENGTH)
+        if self.bias_order is _BY_BASIS:
+            object.__setattr__(self, "bias_order", 3 if self.basis == "lagrangian" else 2)
         most_bias = 4 if self.basis == "lagrangian" else 2
         for name, low, high in (
             ("lpt_order", 1, _MOST_LPT_ORDER),

@@ -51,7 +51,9 @@ def edgeworth_term(residual: np.ndarray, density: np.ndarray, variance: np.ndarr
     `term` is that line, and `b1_shift` is it over the sum of |delta|^2 / sigma^2 that multiplies b1 there.
     """
     n = fft_friendly(3 * modes.reach)
-    u, w, delta = (field_from_values(values, modes, n) for values in (residual / variance, 1 / variance, density))
+    u, w, delta = (
+        field_from_values(values, modes, n) for values in (residual / variance, 1 / variance, density / variance)
+    )
     triangles = np.mean(w * w * w)
     bispectrum = np.mean(u * u * u) / triangles
     term = bispectrum * np.mean(u * u * delta)
@@ -72,17 +74,19 @@ class ResidualPower:
     tracers: np.ndarray
     residual: np.ndarray
     fitted: np.ndarray
-
-    def p_value(self, noise_parameters: int) -> float:
-        """The chance of a residual power this far from the fitted variance."""
-        ratio = self.residual / self.fitted
-        deviance = np.sum(self.modes * (ratio - 1 - np.log(ratio)))
-        return float(chdtrc(max(len(self.k) - noise_parameters, 1), deviance))
+    p_value: float
+    """The chance of a residual power this far from the fitted variance."""
 
 
-def residual_power(data: np.ndarray, residual: np.ndarray, variance: np.ndarray, modes: ModeSet) -> ResidualPower:
+def residual_power(
+    data: np.ndarray, residual: np.ndarray, variance: np.ndarray, modes: ModeSet, noise_parameters: int
+) -> ResidualPower:
     bins = min(20, max(2, modes.reach // 2))
     starts = np.unique(np.searchsorted(modes.k, np.linspace(0, modes.k[-1], bins + 1)[:-1]))
     counts = np.diff(starts, append=modes.size)
     k, *spectra = np.add.reduceat([modes.k, abs(data) ** 2, abs(residual) ** 2, variance], starts, axis=1) / counts
-    return ResidualPower(k, 2 * counts, *(spectrum * modes.box**3 for spectrum in spectra))
+    tracers, left, fitted = np.array(spectra) * modes.box**3
+    deviance = 2 * counts @ (left / fitted - 1 - np.log(left / fitted))
+    return ResidualPower(
+        k, 2 * counts, tracers, left, fitted, float(chdtrc(max(len(k) - noise_parameters, 1), deviance))
+    )

@@ -12,9 +12,9 @@ from urfeld.cosmology.growth import growth_factor
 from urfeld.cosmology.linear import LinearPower, linear_power
 from urfeld.cosmology.parameters import Cosmology
 from urfeld.errors import InputError
-from urfeld.field import diagnostics, verdict
+from urfeld.field import diagnostics, matching, verdict
+from urfeld.field.amplitude import Amplitude, compared_modes, measure_amplitude
 from urfeld.field.estimator import binned_estimates
-from urfeld.field.matching import Amplitude, measure_amplitude, require_alignment, require_correlation
 from urfeld.field.noise import polynomial_basis
 from urfeld.field.options import FitOptions
 from urfeld.field.posterior import posterior
@@ -25,7 +25,6 @@ from urfeld.machine import require_memory
 from urfeld.measure.catalogue import RESAMPLES_PER_PASS, Catalogue
 from urfeld.mesh.field import MeshField
 from urfeld.mesh.fourier import take
-from urfeld.mesh.modes import ModeSet
 from urfeld.progress import Track, silent
 
 Tracers = Catalogue | MeshField
@@ -97,16 +96,24 @@ def _resamples(sample: Tracers, model: ForwardModel, setup: _Setup) -> Iterator[
             yield next(batches)[: total - done]
 
 
-def _response(model: ForwardModel, matter: MeshField | None, setup: _Setup) -> AmplitudeResponse:
+def _checked_matter(
+    matter: MeshField, sample: Tracers, data: np.ndarray, model: ForwardModel, setup: _Setup
+) -> np.ndarray:
+    """The spectrum of `matter`, once it is seen to match the tracers' `data` and the initial field."""
+    modes, spectrum = model.modes(matter.box), matter.spectrum(model.alias_free_size(matter.box, 2))
+    evolved, linear = take(spectrum, modes), take(setup.linear, modes)
+    matching.require_correlation(data, sample.name, evolved, matter, modes, "matter")
+    matching.require_alignment(data, sample.name, evolved, matter, modes, "matter")
+    matching.require_alignment(evolved, matter.name, linear, setup.initial, modes)
+    matching.require_same_amplitude(evolved, linear, modes, (matter.name, setup.initial.name))
+    return spectrum
+
+
+def _response(model: ForwardModel, evolved: np.ndarray | None, setup: _Setup) -> AmplitudeResponse:
     box = setup.initial.box
     if model.basis == "lagrangian":
         fields_at = lagrangian_response(setup.linear, box, model)
     else:
-        evolved = None
-        if matter:
-            evolved, modes = matter.spectrum(model.alias_free_size(box, 2)), ModeSet(box, model.cutoff)
-            for check in (require_correlation, require_alignment):
-                check(take(setup.linear, modes), setup.initial.name, take(evolved, modes), matter, modes, "matter")
         fields_at = eulerian_response(setup.linear, evolved, setup.power.scaled(setup.amplitude.adopted), box, model)
     return tabulate(fields_at, setup.options.alpha_span(setup.amplitude.adopted), setup.track)
 
@@ -138,16 +145,16 @@ def _fit_one(
     best, beta = result.best, result.best.coefficients.mean
     operators, variance = model.templates(response(best.alpha), modes), np.repeat(best.variance, modes.shell_sizes)
     prediction, density = beta @ operators, best.alpha * operators[0]
-    shift = require_alignment(data, sample.name, prediction / variance, setup.initial, modes)
+    shift = matching.require_alignment(data, sample.name, prediction / variance, setup.initial, modes)
+    matching.require_real_space(data - prediction, density, variance, modes, sample.name)
     templates = np.vstack([operators, beta @ model.templates(response.slope(best.alpha), modes)])
     tables = binned_estimates(
         templates, data, _resamples(sample, model, setup), modes, best.variance, model, best.alpha
     )
 
     residual, is_points = data - prediction, isinstance(sample, Catalogue)
-    spectra = diagnostics.residual_power(data, residual, variance, modes)
-    large = max(np.searchsorted(modes.k, min(0.05, modes.k_max)), min(modes.size, 40))
-    linear_bias = float(np.vdot(density[:large], data[:large]).real / np.vdot(density[:large], density[:large]).real)
+    spectra = diagnostics.residual_power(data, residual, variance, modes, len(basis))
+    linear_bias, _ = matching.large_scale_slope(data, density, modes)
     validity = diagnostics.validity_numbers(
         setup.power.scaled(best.alpha * setup.amplitude.adopted),
         model.cutoff,
@@ -156,7 +163,7 @@ def _fit_one(
         linear_bias,
         tables[1].values["V2"][-1] * box**3,
     )
-    failures, residual_p = verdict.failures(result, response), spectra.p_value(len(basis))
+    failures, residual_p = verdict.failures(result, response, spectra, options.noise_order), spectra.p_value
     alpha = result.parameters["alpha"]
     return FieldFit(
         name=sample.name,
@@ -177,7 +184,7 @@ def _fit_one(
             "validity": validity,
             "edgeworth": diagnostics.edgeworth_term(residual, density, variance, modes),
         },
-        warnings=failures + verdict.cautions(model, box, setup.amplitude, validity, residual_p),
+        warnings=failures + verdict.cautions(model, box, alpha, setup.amplitude, validity, residual_p),
         converged=not failures,
         posterior=result.curve,
         per_shell=tables[0],
@@ -213,13 +220,14 @@ def fit_fields(
     for model in models:
         _require_feasible(samples, initial, matter, model, options)
     growth = float(growth_factor(cosmology, redshift))
-    inside = ModeSet(box, max(model.cutoff for model in models))
-    size = max(
-        2 * inside.reach + 2, *(model.grids(box).particles.n for model in models if model.basis == "eulerian"), 0
-    )
-    linear = initial.spectrum(size) * (growth / growth_factor(cosmology, initial_redshift))
+    cutoff = max(model.cutoff for model in models)
+    compared = compared_modes(initial, cutoff)
+    sizes = [2 * compared.reach + 2, *(model.grids(box).particles.n for model in models if model.basis == "eulerian")]
+    linear = initial.spectrum(max(sizes)) * (growth / growth_factor(cosmology, initial_redshift))
     today = power or linear_power(cosmology)
-    amplitude = measure_amplitude(take(linear, inside), inside, today.scaled(growth), initial.name)
+    amplitude = measure_amplitude(
+        take(linear, compared), compared, cutoff, today.scaled(growth), initial.name, is_own_spectrum=bool(power)
+    )
     setup = _Setup(initial, linear, today.scaled(growth), amplitude, today.sigma8, cosmology, options, track)
 
     families: dict[ForwardModel, list[ForwardModel]] = {}
@@ -231,10 +239,11 @@ def fit_fields(
         modes, grids = widest.modes(box), widest.grids(box)
         data = [_tracer_modes(sample, widest) for sample in samples]
         correlations = [
-            require_correlation(values, sample.name, take(linear, modes), initial, modes)
+            matching.require_correlation(values, sample.name, take(linear, modes), initial, modes)
             for sample, values in zip(samples, data, strict=True)
         ]
-        response = _response(widest, matter, setup)
+        evolved = _checked_matter(matter, samples[0], data[0], widest, setup) if matter else None
+        response = _response(widest, evolved, setup)
         for model, index in track([(model, index) for model in family for index in range(len(samples))], "Fits"):
             shared = replace(model, particles=grids.particles.n, mesh=grids.mesh.n)
             values = data[index][: model.modes(box).size]
@@ -252,18 +261,19 @@ def fit_field(
     model: ForwardModel | None = None,
     options: FitOptions | None = None,
     initial_redshift: float = 0.0,
-    matter: MeshField | None = None,
+    matter: Any = None,
     power: LinearPower | None = None,
     track: Track = silent,
 ) -> FieldFit:
     """sigma8, bias and noise of one sample whose initial field is known. See `fit_fields` for the keywords.
 
-    `tracers` is (N, 3) positions in Mpc/h, a `Catalogue`, or a `MeshField` of their density. `initial` is an
-    (n, n, n) array or a `MeshField`. `box` [Mpc/h] is needed where both are plain arrays.
+    `tracers` is (N, 3) positions in Mpc/h, a `Catalogue`, or a `MeshField` of their density. `initial` and
+    `matter` are (n, n, n) arrays or `MeshField`s. `box` [Mpc/h] is needed where both are plain arrays.
     """
-    box = box or getattr(tracers, "box", None) or getattr(initial, "box", None)
-    if box is None:
-        raise InputError("plain arrays do not say how large the box is; give box in Mpc/h.")
+    boxes = {size for size in (box, getattr(tracers, "box", None), getattr(initial, "box", None)) if size is not None}
+    if len(boxes) != 1:
+        raise InputError(f"the inputs state {len(boxes)} box sizes, {sorted(boxes)}; give one, as box in Mpc/h.")
+    box = boxes.pop()
     return fit_fields(
         [tracers if isinstance(tracers, Tracers) else Catalogue(tracers, box)],
         initial if isinstance(initial, MeshField) else MeshField(initial, box, name="the initial field"),
@@ -272,7 +282,7 @@ def fit_field(
         models=[model or ForwardModel()],
         options=options,
         initial_redshift=initial_redshift,
-        matter=matter,
+        matter=matter if isinstance(matter, MeshField | None) else MeshField(matter, box, name="the matter field"),
         power=power,
         track=track,
     )[0]

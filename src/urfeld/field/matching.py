@@ -1,12 +1,11 @@
-"""Checks that the initial field, the cosmology and the tracers belong together."""
+"""Checks that the initial field, the tracers and a matter field belong together."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize
 
-from urfeld.cosmology.linear import LinearPower
 from urfeld.errors import InputError
 from urfeld.mesh.field import MeshField
 from urfeld.mesh.fourier import field_from_values
@@ -16,55 +15,9 @@ from urfeld.mesh.modes import ModeSet
 _SEARCH_REACH = 24  # fundamental modes; enough to tell any match from chance
 _SIGNIFICANT = 5.0  # sigmas, for the orientation as given
 _SIGNIFICANT_IN_SEARCH = 7.0  # sigmas, for the best of 48 orientations at every offset
-_SHIFT_CHI2 = 40.0  # for three components: 1e-8 by chance
+_CLEAR_CHI2 = 40.0  # for three components: 1e-8 by chance
+_LEAST_GROWTH_RATE = 0.1
 _HARMLESS_PHASE = 0.03  # k_max |shift|
-
-
-@dataclass(frozen=True)
-class Amplitude:
-    """The rms of the initial field over the cosmology's: as `measured`, and as `adopted` for sigma8."""
-
-    measured: float
-    measured_sigma: float
-    shape_agrees: bool
-
-    @property
-    def is_rescaled(self) -> bool:
-        """Whether sample variance, and 0.5 % between Boltzmann codes, cannot explain it."""
-        return abs(self.measured - 1) > 4 * self.measured_sigma + 0.005
-
-    @property
-    def adopted(self) -> float:
-        return self.measured if self.is_rescaled else 1.0
-
-
-def measure_amplitude(linear: np.ndarray, modes: ModeSet, power: LinearPower, name: str) -> Amplitude:
-    """Compare the modes of the initial field with `power`, and refuse one that cannot be a linear density."""
-    ratios = abs(linear) ** 2 * modes.box**3 / power(modes.k)
-    mean = float(ratios.mean())
-    held = np.flatnonzero(ratios > 1e-6 * mean)
-    if not len(held) or modes.size - held[-1] > 3:
-        raise InputError(
-            f"{name} holds no power above k = {modes.k[held[-1]] if len(held) else 0:.3g} h/Mpc, which is below "
-            f"the cutoff {modes.k_max:g}. Lower the cutoff, or supply the unfiltered field."
-        )
-    bands = [
-        band for band in np.split(ratios, np.searchsorted(modes.k, modes.k_max * np.arange(1, 5) / 5)) if len(band)
-    ]
-    tilt = max(abs(np.log(band.mean() / mean)) - 5 / np.sqrt(len(band)) for band in bands)
-    amplitude = Amplitude(mean**0.5, 0.5 * (mean / modes.size) ** 0.5, tilt < 0.05)
-    if tilt > 0.25:
-        raise InputError(
-            f"the power of {name} has another shape than the cosmology's linear spectrum: their ratio goes from "
-            f"{bands[0].mean():.3g} at low k to {bands[-1].mean():.3g} at the cutoff. Supply the linear density "
-            "(not white noise, a potential or a smoothed field), and check the box size and the cosmology."
-        )
-    if not 1 / 3 < amplitude.measured < 3:
-        raise InputError(
-            f"{name} has {amplitude.measured:.3g} times the amplitude of the cosmology's linear density. If it is "
-            "scaled to another time than z = 0, give that as initial.redshift; otherwise check its normalisation."
-        )
-    return amplitude
 
 
 def _best_shift(cross: np.ndarray, modes: ModeSet, start: np.ndarray) -> tuple[np.ndarray, float]:
@@ -111,7 +64,7 @@ def _search(data: np.ndarray, field: MeshField, modes: ModeSet) -> tuple[float, 
         peaks.append((by_offset.max(), axes, cross, np.unravel_index(by_offset.argmax(), by_offset.shape)))
     _, axes, cross, node = max(peaks, key=lambda entry: entry[0])
     shift, chi2 = _best_shift(cross, modes, ((np.array(node) + n // 2) % n - n // 2) * coarse.grid.cell)
-    return float(np.mean(cross * np.exp(1j * (shift @ modes.vectors))).real), axes, shift * (chi2 > _SHIFT_CHI2)
+    return float(np.mean(cross * np.exp(1j * (shift @ modes.vectors))).real), axes, shift * (chi2 > _CLEAR_CHI2)
 
 
 def require_correlation(
@@ -135,7 +88,7 @@ def require_correlation(
     if peak < _SIGNIFICANT_IN_SEARCH * chance:
         raise InputError(
             f"{start}, in any order of its axes or at any offset. Check that both come from the same run (the "
-            "same seed) and the same box, and that there are enough tracers."
+            "same seed) and the same box, and that there are enough tracers (widen a sparse mass bin)."
         )
     swapped = axes != field.axes
     remedies = [f'{section}.axes = "{axes}"'] * swapped
@@ -149,10 +102,44 @@ def require_alignment(
 ) -> np.ndarray:
     """The offset [Mpc/h] of `data` from the `reference` that `field` predicts. One that matters is refused."""
     shift, chi2 = _best_shift(data * reference.conj(), modes, np.zeros(3))
-    if chi2 > _SHIFT_CHI2 and np.linalg.norm(shift) * modes.k_max > _HARMLESS_PHASE:
+    if chi2 > _CLEAR_CHI2 and np.linalg.norm(shift) * modes.k_max > _HARMLESS_PHASE:
         raise InputError(
             f"{field.name} is shifted against {name} by {np.linalg.norm(shift):.2f} Mpc/h ({chi2**0.5:.0f} sigma). "
             f"If the box size is right, set {_shift_setting(shift + field.shift, section)}; values that belong to "
             f"cell centres need {field.grid.cell / 2:.4g} along each axis."
         )
     return shift
+
+
+def require_real_space(
+    residual: np.ndarray, density: np.ndarray, variance: np.ndarray, modes: ModeSet, name: str
+) -> None:
+    """Refuse tracers whose `residual` holds the f mu^2 delta of redshift space along an axis."""
+    templates = ((modes.vectors / modes.k) ** 2 - 1 / 3) * density
+    scores = (templates.conj() * residual).real / variance
+    rates = scores.sum(axis=1) / (abs(templates) ** 2 / variance).sum(axis=1)
+    axis = np.argmax(rates)
+    if rates[axis] > _LEAST_GROWTH_RATE and scores[axis].sum() ** 2 > _CLEAR_CHI2 * np.sum(scores[axis] ** 2):
+        raise InputError(
+            f"{name}: the clustering is stronger along {'xyz'[axis]}, as in redshift space, which this model does "
+            "not describe. Supply real-space positions."
+        )
+
+
+def require_same_amplitude(matter: np.ndarray, linear: np.ndarray, modes: ModeSet, names: tuple[str, str]) -> None:
+    """Refuse an evolved field that does not tend to the `linear` one on the largest scales."""
+    slope, sigma = large_scale_slope(matter, linear, modes)
+    if abs(slope - 1) > 0.05 + 5 * sigma:
+        raise InputError(
+            f"{names[0]} is {slope:.2f} times {names[1]} grown to the tracers' redshift, on scales where they must "
+            "agree. Supply the matter at the tracers' redshift, and the initial field that it grew from, unscaled."
+        )
+
+
+def large_scale_slope(data: np.ndarray, reference: np.ndarray, modes: ModeSet) -> tuple[float, float]:
+    """The regression of `data` on `reference` below 0.05 h/Mpc (on 40 modes at least), and its error."""
+    count = max(int(np.searchsorted(modes.k, 0.05)), 40)
+    data, reference = data[:count], reference[:count]
+    norm = np.linalg.norm(reference)
+    slope = np.vdot(reference, data).real / norm**2
+    return float(slope), float(np.linalg.norm(data - slope * reference) / norm / np.sqrt(2 * len(data)))

@@ -26,6 +26,10 @@ class IsotropicNoise:
 
     variance: Any
 
+    def __post_init__(self) -> None:
+        if np.ndim(self.variance) != 1:
+            raise InputError("the variance must hold one value for each mode; use IsotropicNoise.polynomial.")
+
     @classmethod
     def polynomial(cls, modes: ModeSet, amplitudes: Any) -> "IsotropicNoise":
         """sigma^2 = V0 + V2 k^2 + V4 k^4 (Eq. 3.10) from 1, 2 or 3 `amplitudes`, positive wherever they are.

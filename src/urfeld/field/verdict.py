@@ -1,20 +1,22 @@
 """The warnings of a fit at known phases, in words."""
 
 from urfeld.bias.model import ForwardModel
-from urfeld.field.matching import Amplitude
+from urfeld.field.amplitude import Amplitude
+from urfeld.field.diagnostics import ResidualPower
 from urfeld.field.posterior import Posterior
 from urfeld.field.response import TOLERANCE, AmplitudeResponse
+from urfeld.inference.quadrature import Estimate
 
 _EDGE_DENSITY = 0.01  # of the peak: 3 sigma for a Gaussian
 
 PAPER_RECIPE = (
-    "This is the recipe of Schmidt et al. (2019), which is biased: it overestimates sigma8 by 5-15 %. It filters "
-    "the evolved field, so small-scale initial modes leak into its operators, and it stops at second order. "
-    "That is why it is not the default. For a constraint, use the default model, which cuts the initial field."
+    "This is the recipe of Schmidt et al. (2019), whose sigma8 is biased by 5-15 %. It filters the evolved field, "
+    "so small-scale initial modes leak into its operators, and it stops at second order. That is why it is not "
+    "the default. For a constraint, use the default model, which cuts the initial field."
 )
 
 
-def failures(result: Posterior, response: AmplitudeResponse) -> list[str]:
+def failures(result: Posterior, response: AmplitudeResponse, spectra: ResidualPower, noise_order: int) -> list[str]:
     """Why the numbers are no constraint. Empty for a converged fit."""
     found, curve, span = [], result.curve, response.span
     if curve is not None:
@@ -31,11 +33,21 @@ def failures(result: Posterior, response: AmplitudeResponse) -> list[str]:
             f"Not converged: the model's series in alpha has an error of {response.error:.1e}. Narrow "
             "parameters.alpha, or lower the cutoff."
         )
+    if noise_order == 4 and spectra.p_value < 1e-10 and (excess := (spectra.residual / spectra.fitted).max()) > 2:
+        found.append(
+            f"Not converged: the residual has up to {excess:.1f} times the fitted variance, so the model does not "
+            "describe these tracers. Check the box size and that the catalogue is complete, or lower k_max."
+        )
     return found
 
 
 def cautions(
-    model: ForwardModel, box: float, amplitude: Amplitude, validity: dict[str, float], residual_p: float
+    model: ForwardModel,
+    box: float,
+    alpha: Estimate,
+    amplitude: Amplitude,
+    validity: dict[str, float],
+    residual_p: float,
 ) -> list[str]:
     """What a user should know before quoting the numbers."""
     grids = model.grids(box)
@@ -43,6 +55,7 @@ def cautions(
         box
     )
     beating = grids.mesh.n % grids.particles.n or grids.mesh.n < model.default_mesh(box, grids.particles.n)
+    ratio = alpha.mean * amplitude.adopted
     checks = (
         (model.basis == "eulerian", PAPER_RECIPE),
         (
@@ -53,12 +66,18 @@ def cautions(
         (
             amplitude.is_rescaled,
             f"The initial field has {amplitude.measured:.3f} +- {amplitude.measured_sigma:.3f} times the amplitude "
-            "of the cosmology. alpha is relative to the field as supplied; sigma8 uses its measured amplitude.",
+            "of the cosmology. alpha is relative to the field as supplied; sigma8 uses its measured amplitude. "
+            "Unless it was rescaled on purpose, check initial.redshift, the box size and the cosmology.",
         ),
         (
-            not amplitude.shape_agrees,
-            "The power of the initial field differs in shape from the cosmology's linear spectrum by over 5 %, so "
-            "sigma8 is not simply proportional to alpha. Check the cosmology, and set initial.window if it has one.",
+            alpha.sigma > 0 and abs(ratio - 1) > max(0.15, 5 * alpha.sigma * amplitude.adopted),
+            f"sigma8 is {ratio:.2f} times that of the initial field, far beyond its error. The data fix only sigma8 "
+            "times the growth factor, so check that tracers.redshift is the redshift of this catalogue.",
+        ),
+        (
+            amplitude.tilted,
+            "The power of the initial field differs in shape from the cosmology's linear spectrum, so sigma8 "
+            "rests on its largest scales. Set initial.window if it has one; check the box size and the cosmology.",
         ),
         (
             aliased or beating,
@@ -73,7 +92,7 @@ def cautions(
         (
             residual_p < 1e-4,
             f"The residual power does not follow the fitted variance (p = {residual_p:.1g}), so the errors may be "
-            "off. Raise noise_order, set noise_template, or lower k_max.",
+            "off. Use noise_order = 4 or noise_template, or lower k_max.",
         ),
     )
     return [text for applies, text in checks if applies]

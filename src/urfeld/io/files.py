@@ -38,6 +38,8 @@ def format_of(path: Path) -> str:
     """ "npy", "hdf5" or "text", from the first bytes or else the suffix."""
     with path.open("rb") as stream:
         start = stream.read(8)
+    if start.startswith((b"PK\x03\x04", b"\x1f\x8b")):
+        raise InputError("it is an archive (npz, zip or gzip). Unpack it, or save the array as npy or HDF5.")
     known = (name for signature, name in _SIGNATURES.items() if start.startswith(signature))
     return next(known, _SUFFIXES.get(path.suffix.lower(), "text"))
 

@@ -63,7 +63,8 @@ def read_mesh(
             raise InputError("it is not a mesh in a known format. Give an npy file, an HDF5 file or a bigfile folder.")
         else:
             values, attributes = _read_hdf5(path, dataset) if kind == "hdf5" else (open_npy(path), {})
-        for side in np.ravel(attributes.get("BoxSize", [])).astype(float).tolist():
+        stated = np.ravel(attributes.get("BoxSize", []))
+        for side in stated.tolist() if stated.dtype.kind in "fiu" else []:
             if not any(math.isclose(side, box * unit, rel_tol=1e-4) for unit in (1, 1000)):
                 raise InputError(
                     f"its BoxSize is {side:g}, but the box was given as {box:g} Mpc/h. Correct the box size."

@@ -15,6 +15,12 @@ RESAMPLES_PER_PASS = 8
 _MOST_OUTSIDE = 0.05  # the share of points that may lie beyond the box and be wrapped into it
 
 
+def _widest_gap(turns: np.ndarray) -> float:
+    """The longest empty stretch of a circle of length 1, to a thousandth."""
+    filled = np.flatnonzero(np.bincount(np.floor(turns * 1000).astype(np.int64) % 1000))
+    return float(np.diff(filled, append=filled[0] + 1000).max() - 1) / 1000
+
+
 @dataclass(frozen=True, eq=False)
 class Catalogue:
     """(N, 3) `positions` [Mpc/h] in a periodic box of side `box`, with optional `mass` [Msun/h].
@@ -62,6 +68,11 @@ class Catalogue:
                 f"fill only 1/{1 / filled:.3g} of the box" if 0 < filled < 0.5 else f"fill only {filled:.0%} of the box"
             )
             unit = "box" if high - low < 1.1 else None
+        elif (gap := _widest_gap(values / box)) > max(0.02, 50 / len(values)):
+            raise InputError(
+                f"{self.name}: a slab {gap * box:.3g} Mpc/h thick in {axis} has no points (they run from {low:.6g} to "
+                f"{high:.6g}; the box is {box:g}). Check the box size, and that no part of the catalogue is missing."
+            )
         else:
             return
         remedy = f'They look like {"box fractions" if unit == "box" else unit}: set length_unit = "{unit}".'
@@ -88,7 +99,8 @@ class Catalogue:
         if not chosen.any():
             raise InputError(
                 f"{self.name}: the mass bin log_mass = [{low:g}, {high:g}] is empty. The masses run from "
-                f"{self.mass.min():.4g} to {self.mass.max():.4g}; choose a bin of log10(M h/Msun) inside that range."
+                f"{self.mass.min():.4g} to {self.mass.max():.4g}; choose log10 of masses inside that range. "
+                "They are read as Msun/h; a column of logarithms is named with columns.log_mass."
             )
         name = f"{self.name}, log_mass {low:g} to {high:g}"
         return replace(self, positions=self.positions[chosen], mass=self.mass[chosen], name=name)
