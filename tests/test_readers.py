@@ -101,6 +101,8 @@ def test_a_unit_in_the_header_is_followed(table, tmp_path):
         ("x y z\n1 2 3\n4 5", "line 3 has 2 fields"),
         ("1 oops 3 4\n4 5 6 7\n", "line 1 has 'oops' in column 2"),
         ("x,y,z\n1,2,3\n4,,6\n", "line 3 has '' in column 2"),
+        ("x,y,z\n#REF!,2.5,3.5\n4,5,6\n", "line 2 has 'REF!' in column 1"),
+        ("x,y,z\n1,2,3\n#N/A,5,6\n", "line 3 has 'N/A' in column 1"),
         ("1,234.5 2 3\n", "commas"),
         ("x y z\n1 2 3\n4 nan 6\n", "NaN or infinite in 1 row.*row 2"),
         ("x y mass\n1 2 3\n", "no column holds z"),
@@ -174,3 +176,12 @@ def test_files_of_another_code(shared):
     assert urfeld.read_mesh(folder / "snap_0.6250_PtcleDensity_Ng64", 500.0).window == "cic"
     assert urfeld.read_mesh(shared / "data/formats/bigfile_gridk", 384.0).values.mean() == pytest.approx(1)
     assert urfeld.read_linear_power(next(folder.glob("planck*"))).sigma8 == pytest.approx(0.8159, rel=1e-3)
+
+
+def test_a_linear_spectrum_is_found_by_name_and_loses_no_row(power, tmp_path):
+    path = tmp_path / "pk.csv"
+    np.savetxt(path, np.column_stack([power.power, power.k]), delimiter=",", header="P(k),k [h/Mpc]", comments="")
+    np.testing.assert_allclose(urfeld.read_linear_power(path).power, power.power)
+    path.write_text("k,P\nn/a,4.5\n" + "".join(f"{k},1.5\n" for k in power.k))
+    with pytest.raises(InputError, match="line 2 has 'n/a'"):
+        urfeld.read_linear_power(path)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from urfeld.bias.model import ForwardModel
 from urfeld.gravity.lpt import Displacement, evolved_density
 from urfeld.mesh.filters import cut_spectrum, deconvolve_spectrum
-from urfeld.mesh.fourier import resize_spectrum, take, to_fourier
+from urfeld.mesh.fourier import resize_spectrum, take, to_fourier, to_real
 from urfeld.mesh.grid import Grid
 
 
@@ -17,7 +17,7 @@ def evolved_spectrum(linear: jax.Array, box: float, model: ForwardModel) -> jax.
     """The spectrum of the matter that LPT makes of the uncut `linear` one."""
     grids = model.grids(box)
     linear = cut_spectrum(resize_spectrum(linear, grids.particles.n), grids.particles, model.k_moved, "cube")
-    density = evolved_density(linear, grids.particles, grids.mesh, model.lpt_order, model.window)
+    density = evolved_density(to_real(linear), grids.particles, grids.mesh, model.lpt_order, model.window)
     return deconvolve_spectrum(to_fourier(density), grids.mesh, model.window)
 
 

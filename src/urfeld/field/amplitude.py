@@ -63,8 +63,8 @@ def measure_amplitude(
     held = empty[1] if len(empty) > 1 else modes.size  # the field may have been filtered; one can be chance
     if held < ModeSet(modes.box, cutoff).size:
         raise InputError(
-            f"{name} holds no power above k = {modes.k[max(empty[0] - 1, 0)]:.3g} h/Mpc, which is below the cutoff {cutoff:g}. "
-            "Lower the cutoff, or supply the unfiltered field."
+            f"{name} holds no power above k = {modes.k[max(empty[0] - 1, 0)]:.3g} h/Mpc, which is below the cutoff "
+            f"{cutoff:g}. Lower the cutoff, or supply the unfiltered field."
         )
     k, ratios = modes.k[:held], ratios[:held]
     (offset, tilt), (offset_sigma, tilt_sigma) = _tilt(k, ratios)

@@ -21,7 +21,7 @@ import jax
 
 from urfeld.errors import InputError
 from urfeld.mesh import filters
-from urfeld.mesh.backend import keeps_precision
+from urfeld.mesh.backend import as_real, keeps_precision
 from urfeld.mesh.fourier import GRADIENT, derivatives, inverse_k_squared, to_fourier, to_real, wave_vectors
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.particles import assign_cells, displaced_lattice
@@ -59,11 +59,12 @@ class Displacement:
             return [to_real(spectrum) for spectrum in self._spectra(grid, self.curl)]
         return derivatives(self._potential(grid), grid, GRADIENT)
 
-    def distortion(self, grid: Grid) -> Tensor:
-        """d psi_i / d q_j on the nodes."""
+    def distortion(self, grid: Grid, trace: jax.Array | None = None) -> Tensor:
+        """d psi_i / d q_j on the nodes. Where the divergence is at hand in real space, as `trace`, it saves an FFT."""
         if self.curl:
             return [derivatives(spectrum, grid, GRADIENT) for spectrum in self._spectra(grid, self.curl)]
-        xx, xy, xz, yy, yz, zz = derivatives(self._potential(grid), grid, _HESSIAN)
+        *first, xy, xz, yy, yz, zz = derivatives(self._potential(grid), grid, _HESSIAN[trace is not None :])
+        xx = first[0] if trace is None else trace - yy - zz
         return [[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]
 
 
@@ -104,21 +105,24 @@ def _next_order(distortions: list[Tensor]) -> Displacement:
     return Displacement(to_fourier(source), tuple(map(to_fourier, curl)))
 
 
-def solve_lpt(spectrum: jax.Array, grid: Grid, order: int) -> tuple[list[Displacement], list[Tensor]]:
-    """psi_1 ... psi_order, and M_1 ... M_(order - 1), from the spectrum of the linear density."""
+def solve_lpt(
+    spectrum: jax.Array, grid: Grid, order: int, field: jax.Array | None = None
+) -> tuple[list[Displacement], list[Tensor]]:
+    """psi_1 ... psi_order, and M_1 ... M_(order - 1), from the linear density's `spectrum`, and `field` if known."""
     if not isinstance(order, Integral) or order < 1:
         raise InputError(f"the LPT order is {order!r}; give a whole number, 1 (Zel'dovich) or more.")
     displacements = [Displacement(-spectrum)]
     distortions: list[Tensor] = []
     while len(displacements) < order:
-        distortions.append(displacements[-1].distortion(grid))
+        trace = None if distortions or field is None else field.mean() - field
+        distortions.append(displacements[-1].distortion(grid, trace))
         displacements.append(_next_order(distortions))
     return displacements, distortions
 
 
-def evolved_density(spectrum: jax.Array, lattice: Grid, grid: Grid, order: int, window: str) -> jax.Array:
+def evolved_density(linear: jax.Array, lattice: Grid, grid: Grid, order: int, window: str) -> jax.Array:
     """The density contrast on `grid`, window left in, of the particles of `lattice` moved by LPT."""
-    first, *higher = solve_lpt(spectrum, lattice, order)[0]
+    first, *higher = solve_lpt(to_fourier(linear), lattice, order, linear)[0]
     cells = displaced_lattice(sum(higher, first).components(lattice), lattice, grid)
     return assign_cells(cells, None, grid, window)[0] * (grid.n / lattice.n) ** 3 - 1
 
@@ -146,5 +150,5 @@ def lpt_density(
     holds the assignment `window` unless `deconvolve` is set. Works under jit, grad and vmap.
     """
     grid.require_shape(delta_linear.shape, "the linear field")
-    density = evolved_density(to_fourier(delta_linear), grid, grid, order, window)
+    density = evolved_density(as_real(delta_linear), grid, grid, order, window)
     return filters.deconvolve(density, grid, window) if deconvolve else density

@@ -11,9 +11,12 @@ _LEAST_RANGE = (0.01, 1.0)  # h/Mpc; sigma8 then rests on the table, not on its 
 
 
 def read_linear_power(path: str | Path) -> LinearPower:
-    """A text table whose first two columns are k [h/Mpc] and the linear P(k) [(Mpc/h)^3]."""
+    """A text table of k [h/Mpc] and the linear P(k) [(Mpc/h)^3]: the columns so named, or the first two."""
     with reading(Path(path)):
-        k, values = read_text(Path(path)).columns([0, 1])
+        table = read_text(Path(path))
+        initials = ([name[:1].lower() for name in names] for names in table.headers())
+        named = ([row.index("k"), row.index("p")] for row in initials if row.count("k") == row.count("p") == 1)
+        k, values = table.columns(next(named, [0, 1]))
         power = LinearPower(k, values)
         if power.k[0] > _LEAST_RANGE[0] or power.k[-1] < _LEAST_RANGE[1]:
             raise InputError(

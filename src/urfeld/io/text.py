@@ -11,9 +11,10 @@ import numpy as np
 
 from urfeld.errors import InputError
 
-_NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)([ed][+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)([ed][+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE | re.ASCII)
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]?\d)")
 _EMPTY_ROW = re.compile(r'^[ \t,;|"]+(#.*)?$', re.MULTILINE)
+_SPREADSHEET_ERROR = re.compile(r"#(REF!|VALUE!|DIV/0!|N/A|NUM!|NAME\?|NULL!)")
 _SPACE_BEFORE_UNIT = re.compile(r" +(?=[\[(])")
 
 
@@ -28,6 +29,11 @@ def _is_row(fields: list[str]) -> bool:
     numbers = sum(bool(_NUMBER.fullmatch(field)) for field in filled)
     counts_columns = len(filled) > 2 and filled == [str(index) for index in range(len(filled))]  # pandas' header
     return numbers >= 2 and numbers > 0.6 * len(filled) and not counts_columns
+
+
+def _is_damaged_row(fields: list[str], width: int) -> bool:
+    decimals = sum(bool(_NUMBER.fullmatch(field)) and not field.isdigit() for field in fields)
+    return len(fields) == width and 2 * decimals >= width
 
 
 @dataclass(frozen=True)
@@ -97,12 +103,14 @@ class TextTable:
 
 def read_text(path: Path) -> TextTable:
     """Find the first row of numbers, and the separator: semicolons, bars, commas, tabs or spaces."""
-    text = path.read_text(encoding="utf-8-sig")
+    text = _SPREADSHEET_ERROR.sub(r"\1", path.read_text(encoding="utf-8-sig"))  # or they would pass for comments
     preamble: list[str] = []
     for line in itertools.islice(io.StringIO(text[: 2**22]), 10_000):
         content = line.partition("#")[0].rstrip("\n")
         for delimiter in (";", "|", None, ",", "\t"):
             if _is_row(fields := _split(content, delimiter)) and (delimiter or not fields[0].endswith(",")):
+                if preamble and _is_damaged_row(_split(preamble[-1].partition("#")[0], delimiter), len(fields)):
+                    preamble.pop()  # to be refused by name, not dropped as a title
                 return TextTable(preamble, text[sum(map(len, preamble)) + len(preamble) :], delimiter, fields)
         preamble.append(line.rstrip("\n"))
     raise InputError(

@@ -19,10 +19,10 @@ def _ask_for_huge_pages(array: np.ndarray) -> None:
 
     NumPy gives the same hint for its own large arrays.
     """
-    if _LIBC and array.nbytes >= 2 * _HUGE_PAGE:
-        offset = array.ctypes.data % mmap.PAGESIZE
-        start, size = ctypes.c_void_p(array.ctypes.data - offset), ctypes.c_size_t(array.nbytes + offset)
-        _LIBC.madvise(start, size, _MADV_HUGEPAGE)
+    if _LIBC and array.nbytes >= _HUGE_PAGE:
+        offset = array.ctypes.data % _HUGE_PAGE  # whole huge pages: the hint is harmless to a neighbour
+        size = -(-(array.nbytes + offset) // _HUGE_PAGE) * _HUGE_PAGE
+        _LIBC.madvise(ctypes.c_void_p(array.ctypes.data - offset), ctypes.c_size_t(size), _MADV_HUGEPAGE)
 
 
 def on_host(

@@ -15,7 +15,7 @@ import scipy.fft
 from urfeld.machine import split_over_threads
 from urfeld.mesh.callbacks import on_host
 
-_CHUNK_CELLS = 2**17  # planes of this many cells stay in a core's cache through the passes along y and z
+_CHUNK_CELLS = 2**16  # planes of this many cells stay in a core's cache through the passes along y and z
 
 
 class Term(NamedTuple):

@@ -36,21 +36,19 @@ def wave_indices(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return full[:, None, None], full[None, :, None], np.arange(n // 2 + 1, dtype=np.int32)[None, None, :]
 
 
-def _derivative_vectors(grid: Grid) -> list[np.ndarray]:
-    return [np.where(abs(index) < grid.n // 2, index * grid.k_fundamental, 0) for index in wave_indices(grid.n)]
+def _k_power(grid: Grid, index: np.ndarray, power: int) -> np.ndarray:
+    """k^power along one axis. At the Nyquist frequency k has no sign, so odd powers are zero there."""
+    return np.where(power % 2 and abs(index) == grid.n // 2, 0, (index * grid.k_fundamental) ** power)
 
 
 def wave_vectors(grid: Grid, spectrum: jax.Array) -> list[jax.Array]:
     """k_x, k_y, k_z [h/Mpc] in the precision of `spectrum`, for derivatives: zero at the Nyquist frequency."""
-    return [jnp.asarray(k, spectrum.real.dtype) for k in _derivative_vectors(grid)]
+    return [jnp.asarray(_k_power(grid, index, 1), spectrum.real.dtype) for index in wave_indices(grid.n)]
 
 
 def inverse_k_squared(grid: Grid, spectrum: jax.Array) -> jax.Array:
-    """1/k^2 [(Mpc/h)^2]; zero at k = 0, and on the Nyquist planes, where the sign of k is undefined."""
-    squared = sum(
-        jnp.asarray(np.where(abs(index) < grid.n // 2, (index * grid.k_fundamental) ** 2, np.inf), spectrum.real.dtype)
-        for index in wave_indices(grid.n)
-    )
+    """1/k^2 [(Mpc/h)^2], and zero at k = 0."""
+    squared = sum(jnp.asarray(_k_power(grid, index, 2), spectrum.real.dtype) for index in wave_indices(grid.n))
     return 1 / jnp.where(squared > 0, squared, jnp.inf)
 
 
@@ -61,7 +59,9 @@ def _hermitian_weights(n: int) -> np.ndarray:
 
 def _factors(grid: Grid, order: Order, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
     """The derivative (i k_x)^a (i k_y)^b (i k_z)^c, as its factor along x and the rest."""
-    x, y, z = ((1j * k) ** power for k, power in zip(_derivative_vectors(grid), order, strict=True))
+    x, y, z = (
+        1j**power * _k_power(grid, index, power) for index, power in zip(wave_indices(grid.n), order, strict=True)
+    )
     return x.astype(dtype), (y * z).astype(dtype)
 
 
