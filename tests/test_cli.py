@@ -257,3 +257,7 @@ def test_an_incomplete_catalogue_gives_no_constraint(run, refusal, folder):
     np.save(folder / "halos.npy", positions[(positions[:, :2] > 300).any(axis=1)])
     status, _, error = run("tracers.file=halos.npy")
     assert (status, "catalogue is complete" in error) == (1, True)
+
+
+def test_a_small_shift_is_refused_under_a_low_k_max_too(refusal):
+    assert "is shifted" in refusal("model.preset=schmidt2019", "model.cutoff=0.1", "initial.shift=[0, 3.9, 0]")

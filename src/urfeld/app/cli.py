@@ -53,10 +53,11 @@ def _summarise(result: dict[str, Any], out: Path, beside_sigma8: str = "") -> No
     for fit in result["fits"]:
         model, diagnostics = fit["model"], fit["diagnostics"]
         print(f"{Path(fit['name']).name}: {diagnostics['tracers']:,} tracers, {fit['metrics']['n_modes']:,} modes")
+        gravity = f"{model['lpt_order']}LPT of {model['particles']}^3 particles"
         print(
-            f"  cutoff {model['cutoff']:g}, k_max {model['k_max']:g} h/Mpc; {model['lpt_order']}LPT, "
-            f"{model['basis'].title()} bias to order {model['bias_order']}; "
-            f"{model['particles']}^3 particles, {model['mesh']}^3 cells"
+            f"  cutoff {model['cutoff']:g}, k_max {model['k_max']:g} h/Mpc; "
+            f"{'the supplied matter field' if 'matter' in result['settings'] else gravity}; "
+            f"{model['basis'].title()} bias to order {model['bias_order']}; {model['mesh']}^3 cells"
         )
         if not fit["converged"]:
             print("  did not converge")

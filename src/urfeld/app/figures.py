@@ -62,7 +62,8 @@ def posterior_and_power(fit: FieldFit) -> Figure:
         major_formatter=_PLAIN,
         minor_locator=NullLocator(),
     )
-    right.legend(loc="upper right", fontsize=8, frameon=False)
+    right.margins(y=0.2)
+    right.legend(loc="upper right", fontsize=8, frameon=False, ncols=2)
     _title(right, "Residual power")
     return figure
 
@@ -104,7 +105,7 @@ def slices(fit: FieldFit) -> Figure:
     fields = {"Tracers": fit.data, "Model": fit.prediction, "Residual": fit.data - fit.prediction}
     planes = [plane_from_values(values, modes, n) for values in fields.values()]
     limit = 3 * planes[0].std()
-    figure, panels = _axes(1, 3, 3.5, wspace=0.06, right=0.91)
+    figure, panels = _axes(1, 3, 3.5, wspace=0.06, right=0.89)
     for name, plane, panel in zip(fields, planes, panels, strict=True):
         image = panel.imshow(plane.T, "RdBu_r", vmin=-limit, vmax=limit, origin="lower", extent=(0, fit.box) * 2)
         panel.set_xlabel("x [Mpc/h]")
@@ -113,7 +114,7 @@ def slices(fit: FieldFit) -> Figure:
     panels[0].set_ylabel("y [Mpc/h]")
     for panel in panels[1:]:
         panel.set_yticks([])
-    figure.colorbar(image, cax=figure.add_axes((0.92, 0.16, 0.012, 0.75)), label="density contrast")
+    figure.colorbar(image, cax=figure.add_axes((0.9, 0.16, 0.012, 0.75)), label="density contrast")
     return figure
 
 

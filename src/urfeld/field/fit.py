@@ -25,6 +25,7 @@ from urfeld.machine import require_memory
 from urfeld.measure.catalogue import RESAMPLES_PER_PASS, Catalogue
 from urfeld.mesh.field import MeshField
 from urfeld.mesh.fourier import take
+from urfeld.mesh.modes import ModeSet
 from urfeld.progress import Track, silent
 
 Tracers = Catalogue | MeshField
@@ -94,6 +95,14 @@ def _resamples(sample: Tracers, model: ForwardModel, setup: _Setup) -> Iterator[
         batches = sample.resampled_modes(model.modes(sample.box), mesh, model.window, setup.options.seed)
         for done in setup.track(range(0, total, RESAMPLES_PER_PASS), "Bootstrap"):
             yield next(batches)[: total - done]
+
+
+def _require_alignment_beyond_k_max(sample: Tracers, model: ForwardModel, setup: _Setup) -> None:
+    """A low k_max hardly shows a shift, so the tracers are also compared with the linear field up to the cutoff."""
+    if isinstance(sample, Catalogue) and model.k_limit < model.cutoff:
+        modes = ModeSet(sample.box, model.cutoff)
+        data = sample.modes(modes, model.grids(sample.box).mesh, model.window)
+        matching.require_alignment(data, sample.name, take(setup.linear, modes), setup.initial, modes)
 
 
 def _checked_matter(
@@ -242,6 +251,8 @@ def fit_fields(
             matching.require_correlation(values, sample.name, take(linear, modes), initial, modes)
             for sample, values in zip(samples, data, strict=True)
         ]
+        for sample in samples:
+            _require_alignment_beyond_k_max(sample, widest, setup)
         evolved = _checked_matter(matter, samples[0], data[0], widest, setup) if matter else None
         response = _response(widest, evolved, setup)
         for model, index in track([(model, index) for model in family for index in range(len(samples))], "Fits"):
