@@ -67,7 +67,7 @@ def _fit(config: FieldConfig, track: Track) -> list[FieldFit]:
 def _settings(config: FieldConfig) -> dict[str, Any]:
     """The config with its defaults filled in. It is itself a valid config."""
     settings, options = config.model_dump(mode="json", exclude_none=True), config.options()
-    models = [asdict(model) | {"k_max": model.k_limit} for model in config.models()]
+    models = [model.settings() for model in config.models()]
     scanned = {name: [model[name] for model in models] for name in ("cutoff", "k_max") if len(models) > 1}
     settings["model"] |= {name: value for name, value in models[0].items() if value is not None} | scanned
     for section in ("likelihood", "estimator"):

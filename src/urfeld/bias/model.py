@@ -1,7 +1,7 @@
 """The settings of the forward model, and the grids that follow from them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Any
 
@@ -35,8 +35,7 @@ class ForwardModel:
     With `basis="lagrangian"` the initial field is cut at `cutoff`, and the operators are built from its
     distortion and move with the particles. With `basis="eulerian"` the uncut field moves, and the operators
     are built from the evolved density cut at `cutoff`. `k_max` defaults to `cutoff`, and `bias_order`
-    to 3 (Lagrangian) or 2 (Eulerian). `particles` and `mesh`
-    override the sizes of the grids.
+    to 3 (Lagrangian) or 2 (Eulerian). `particles` and `mesh` override the sizes of the grids.
     """
 
     cutoff: float = 0.14
@@ -83,6 +82,10 @@ class ForwardModel:
     def k_limit(self) -> float:
         """`k_max`, or the cutoff where that is not set."""
         return self.k_max or self.cutoff
+
+    def settings(self) -> dict[str, Any]:
+        """The fields by name, with k_max filled in."""
+        return asdict(self) | {"k_max": self.k_limit}
 
     @property
     def k_moved(self) -> float:

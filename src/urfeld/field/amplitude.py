@@ -8,7 +8,7 @@ from scipy.special import spherical_jn
 from urfeld.cosmology.linear import LinearPower
 from urfeld.errors import InputError
 from urfeld.mesh.field import MeshField
-from urfeld.mesh.modes import ModeSet
+from urfeld.mesh.modes import ModeSet, band_means
 
 _SIGMA8_K = 0.3  # h/Mpc; nine tenths of sigma8^2 come from below it
 _MOST_REACH = 64
@@ -43,9 +43,7 @@ def compared_modes(field: MeshField, cutoff: float) -> ModeSet:
 
 def _tilt(k: np.ndarray, ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(a, b) of ln(ratio) = a + b (k / k_top)^2, the form that a window leaves, and their errors."""
-    starts = np.unique(np.searchsorted(k, k[-1] * np.linspace(0, 1, _BANDS, endpoint=False)))
-    counts = np.diff(starts, append=len(k))
-    x, means = np.add.reduceat([(k / k[-1]) ** 2, ratios], starts, axis=1) / counts
+    counts, (x, means) = band_means(k, [(k / k[-1]) ** 2, ratios], _BANDS)
     line, covariance = np.polyfit(x, np.log(means) + 0.5 / counts, 1, w=np.sqrt(counts), cov="unscaled")
     return line[::-1], np.sqrt(np.diag(covariance))[::-1]
 

@@ -8,7 +8,7 @@ from scipy.special import chdtrc
 from urfeld.cosmology.linear import LinearPower
 from urfeld.mesh.fourier import field_from_values
 from urfeld.mesh.grid import fft_friendly
-from urfeld.mesh.modes import ModeSet
+from urfeld.mesh.modes import ModeSet, band_means
 
 _SEARCHED_K = np.geomspace(0.01, 100, 1000)
 
@@ -82,9 +82,7 @@ def residual_power(
     data: np.ndarray, residual: np.ndarray, variance: np.ndarray, modes: ModeSet, noise_parameters: int
 ) -> ResidualPower:
     bins = min(20, max(2, modes.reach // 2))
-    starts = np.unique(np.searchsorted(modes.k, np.linspace(0, modes.k[-1], bins + 1)[:-1]))
-    counts = np.diff(starts, append=modes.size)
-    k, *spectra = np.add.reduceat([modes.k, abs(data) ** 2, abs(residual) ** 2, variance], starts, axis=1) / counts
+    counts, (k, *spectra) = band_means(modes.k, [modes.k, abs(data) ** 2, abs(residual) ** 2, variance], bins)
     tracers, left, fitted = np.array(spectra) * modes.box**3
     deviance = 2 * counts @ (left / fitted - 1 - np.log(left / fitted))
     return ResidualPower(

@@ -81,11 +81,22 @@ def _require_feasible(
         )
 
 
-def _tracer_modes(sample: Tracers, model: ForwardModel) -> np.ndarray:
-    modes = model.modes(sample.box)
+def _matched_modes(sample: Tracers, model: ForwardModel, setup: _Setup) -> tuple[np.ndarray, float]:
+    """The tracers' modes up to k_max, and their correlation with the initial field, once the two are seen to match.
+
+    A low k_max hardly shows a shift, so a catalogue is then compared with the linear field up to the cutoff.
+    """
+    fitted = model.modes(sample.box)
     if isinstance(sample, MeshField):
-        return sample.modes(modes)
-    return sample.modes(modes, model.grids(sample.box).mesh, model.window)
+        modes, data = fitted, sample.modes(fitted)
+    else:
+        modes = ModeSet(sample.box, model.cutoff)
+        data = sample.modes(modes, model.grids(sample.box).mesh, model.window)
+    linear = take(setup.linear, modes)
+    correlation = matching.require_correlation(data, sample.name, linear, setup.initial, fitted)
+    if modes != fitted:
+        matching.require_alignment(data, sample.name, linear, setup.initial, modes)
+    return data[: fitted.size], correlation
 
 
 def _resamples(sample: Tracers, model: ForwardModel, setup: _Setup) -> Iterator[np.ndarray]:
@@ -95,14 +106,6 @@ def _resamples(sample: Tracers, model: ForwardModel, setup: _Setup) -> Iterator[
         batches = sample.resampled_modes(model.modes(sample.box), mesh, model.window, setup.options.seed)
         for done in setup.track(range(0, total, RESAMPLES_PER_PASS), "Bootstrap"):
             yield next(batches)[: total - done]
-
-
-def _require_alignment_beyond_k_max(sample: Tracers, model: ForwardModel, setup: _Setup) -> None:
-    """A low k_max hardly shows a shift, so the tracers are also compared with the linear field up to the cutoff."""
-    if isinstance(sample, Catalogue) and model.k_limit < model.cutoff:
-        modes = ModeSet(sample.box, model.cutoff)
-        data = sample.modes(modes, model.grids(sample.box).mesh, model.window)
-        matching.require_alignment(data, sample.name, take(setup.linear, modes), setup.initial, modes)
 
 
 def _checked_matter(
@@ -154,21 +157,22 @@ def _fit_one(
     best, beta = result.best, result.best.coefficients.mean
     operators, variance = model.templates(response(best.alpha), modes), np.repeat(best.variance, modes.shell_sizes)
     prediction, density = beta @ operators, best.alpha * operators[0]
+    residual = data - prediction
     shift = matching.require_alignment(data, sample.name, prediction / variance, setup.initial, modes)
-    matching.require_real_space(data - prediction, density, variance, modes, sample.name)
+    matching.require_real_space(residual, density, variance, modes, sample.name)
     templates = np.vstack([operators, beta @ model.templates(response.slope(best.alpha), modes)])
     tables = binned_estimates(
         templates, data, _resamples(sample, model, setup), modes, best.variance, model, best.alpha
     )
 
-    residual, is_points = data - prediction, isinstance(sample, Catalogue)
+    points = sample if isinstance(sample, Catalogue) else None
     spectra = diagnostics.residual_power(data, residual, variance, modes, len(basis))
     linear_bias, _ = matching.large_scale_slope(data, density, modes)
     validity = diagnostics.validity_numbers(
         setup.power.scaled(best.alpha * setup.amplitude.adopted),
         model.cutoff,
         modes.k_max,
-        sample.lagrangian_radius(setup.cosmology.Omega_m) if isinstance(sample, Catalogue) else 0.0,
+        points.lagrangian_radius(setup.cosmology.Omega_m) if points else 0.0,
         linear_bias,
         tables[1].values["V2"][-1] * box**3,
     )
@@ -182,9 +186,9 @@ def _fit_one(
         metrics={"ln_likelihood": best.log_likelihood, "n_modes": 2 * modes.size, "residual_p": residual_p},
         diagnostics={
             "grids": {"particles": grids.particles.n, "mesh": grids.mesh.n},
-            "tracers": len(sample) if isinstance(sample, Catalogue) else None,
-            "shot_noise": sample.shot_noise if isinstance(sample, Catalogue) else None,
-            "bootstrap": options.bootstrap * is_points,
+            "tracers": len(points) if points else None,
+            "shot_noise": points.shot_noise if points else None,
+            "bootstrap": options.bootstrap if points else 0,
             "linear_bias": linear_bias,
             "correlation": correlation,
             "shift": shift.tolist(),
@@ -245,14 +249,8 @@ def fit_fields(
     fits: dict[tuple[ForwardModel, int], FieldFit] = {}
     for family in families.values():
         widest = max(family, key=lambda model: model.k_limit)
-        modes, grids = widest.modes(box), widest.grids(box)
-        data = [_tracer_modes(sample, widest) for sample in samples]
-        correlations = [
-            matching.require_correlation(values, sample.name, take(linear, modes), initial, modes)
-            for sample, values in zip(samples, data, strict=True)
-        ]
-        for sample in samples:
-            _require_alignment_beyond_k_max(sample, widest, setup)
+        grids = widest.grids(box)
+        data, correlations = zip(*(_matched_modes(sample, widest, setup) for sample in samples), strict=True)
         evolved = _checked_matter(matter, samples[0], data[0], widest, setup) if matter else None
         response = _response(widest, evolved, setup)
         for model, index in track([(model, index) for model in family for index in range(len(samples))], "Fits"):

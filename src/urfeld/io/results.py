@@ -23,7 +23,7 @@ def _fit_entry(fit: "FieldFit") -> dict[str, Any]:
     curve = fit.posterior
     return {
         "name": fit.name,
-        "model": asdict(fit.model) | {"k_max": fit.model.k_limit},
+        "model": fit.model.settings(),
         "converged": fit.converged,
         "parameters": {name: asdict(estimate) for name, estimate in fit.parameters.items()},
         "metrics": fit.metrics,

@@ -14,6 +14,13 @@ def is_independent(nx: np.ndarray, ny: np.ndarray, nz: np.ndarray) -> np.ndarray
     return np.where(nz != 0, nz, np.where(ny != 0, ny, nx)) > 0
 
 
+def band_means(k: np.ndarray, values: list[np.ndarray], bands: int) -> tuple[np.ndarray, np.ndarray]:
+    """The counts in equal `bands` of the sorted `k`, and the means of each of `values`. Empty bands are left out."""
+    starts = np.unique(np.searchsorted(k, np.linspace(0, k[-1], bands, endpoint=False)))
+    counts = np.diff(starts, append=len(k))
+    return counts, np.add.reduceat(values, starts, axis=1) / counts
+
+
 @dataclass(frozen=True)
 class ModeSet:
     """One of each pair k, -k with 0 < |k| <= `k_max`, by increasing |k|.

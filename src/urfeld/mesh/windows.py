@@ -3,13 +3,12 @@
 The weights are plain arithmetic, so that Numba compiles them and JAX traces them.
 """
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from urfeld.errors import require_choice
 
-Window = Literal["ngp", "cic", "tsc", "pcs"]
 _SUPPORT = {"ngp": 1, "cic": 2, "tsc": 3, "pcs": 4}
 
 
