@@ -2,14 +2,16 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
 from urfeld.errors import InputError
 
+Result = TypeVar("Result")
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -38,6 +40,15 @@ def split_over_threads(work: Callable[[int, int], object], size: int) -> None:
     finally:
         for other in others:
             other.result()
+
+
+def in_parallel(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+    """The results of a few jobs that are mostly NumPy calls. Unlike `split_over_threads`, calls may be nested."""
+    if thread_count() == 1 or len(jobs) < 2:
+        return [job() for job in jobs]
+    with ThreadPoolExecutor(len(jobs) - 1, "urfeld") as pool:
+        others = [pool.submit(job) for job in jobs[1:]]
+        return [jobs[0](), *(other.result() for other in others)]
 
 
 def usable_memory() -> int:

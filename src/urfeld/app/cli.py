@@ -15,6 +15,10 @@ from urfeld.progress import Track
 BAD_INPUT, FAILED = 2, 1
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML file; paths in it are relative to it.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
+Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key; repeatable.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Keep a finished run of the same config; else run it.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the results in the output folder.")]
 
 
@@ -64,6 +68,28 @@ def _summarise(result: dict[str, Any], out: Path, beside_sigma8: str = "") -> No
             continue
         for name, note in (("alpha", ""), ("sigma8", beside_sigma8)):
             print(f"  {name:6} = {fit['parameters'][name]['mean']:.4f} +- {fit['parameters'][name]['sigma']:.4f}{note}")
+    _conclude(result, out)
+
+
+def _summarise_fit(result: dict[str, Any], out: Path) -> None:
+    from urfeld.app.report import with_error
+    from urfeld.inference.estimate import Estimate
+
+    metrics, diagnostics = result["metrics"], result["diagnostics"]
+    print(f"{metrics['n_bins']} bins up to k = {result['k'][-1]:.3g} h/Mpc; effective size {diagnostics['ess']:,.0f}")
+    if result["converged"]:
+        for name, estimate in result["parameters"].items():
+            print(f"  {name:7} = {with_error(Estimate(**estimate)).replace('±', '+-')}")
+        print("  chi2: best {chi2_min:.1f}, mean {chi2_mean:.1f}, for {n_dof} degrees of freedom".format(**metrics))
+        if metrics["fob"] is not None:
+            projection = "" if metrics["fob_noiseless"] is None else f"; {metrics['fob_noiseless']:.2f} without noise"
+            print("  FoB {fob:.2f} (68 %: {fob_thresholds[0]:.2f}{}), FoM {fom:.3g}".format(projection, **metrics))
+    else:
+        print("  did not converge")
+    _conclude(result, out)
+
+
+def _conclude(result: dict[str, Any], out: Path) -> None:
     for warning in result["warnings"]:
         print(f"warning: {warning}", file=sys.stderr)
     print(f"Results: {out / 'result.json'}, {out / 'report.html'}")
@@ -73,15 +99,7 @@ def _summarise(result: dict[str, Any], out: Path, beside_sigma8: str = "") -> No
 
 @app.command()
 def field(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML file; paths in it are relative to it.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for result.json and report.html.")],
-    overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key; repeatable.")
-    ] = None,
-    overwrite: Overwrite = False,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Keep a finished run of the same config; else run it.")
-    ] = False,
+    config: ConfigFile, out: Out, overrides: Overrides = None, overwrite: Overwrite = False, resume: Resume = False
 ) -> None:
     """Infer sigma8 at the field level, with the initial field known.
 
@@ -90,6 +108,32 @@ def field(
     with _progress_bars() as track:
         result = urfeld.run_field(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track)
     _summarise(result, out)
+
+
+@app.command()
+def theory(
+    config: ConfigFile, out: Out, overrides: Overrides = None, overwrite: Overwrite = False, resume: Resume = False
+) -> None:
+    """Tabulate the one-loop power spectrum and its terms.
+
+    Example: urfeld theory model.toml --out model --set parameters.b1=2
+    """
+    table = urfeld.run_theory(config, out, overrides or (), overwrite=overwrite, resume=resume)
+    print(f"{len(table['k'])} values of k, from {table['k'].min():g} to {table['k'].max():g} h/Mpc")
+    print(f"Results: {out / 'theory.txt'}, {out / 'report.html'}")
+
+
+@app.command()
+def fit(
+    config: ConfigFile, out: Out, overrides: Overrides = None, overwrite: Overwrite = False, resume: Resume = False
+) -> None:
+    """Infer cosmology and bias from a measured power spectrum.
+
+    Example: urfeld fit galaxies.toml --out run --set data.k_max=0.2
+    """
+    with _progress_bars() as track:
+        result = urfeld.run_fit(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track)
+    _summarise_fit(result, out)
 
 
 @app.command()

@@ -4,15 +4,21 @@ import functools
 import tomllib
 import typing
 from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
 
+from urfeld.cosmology.growth import growth_factor
+from urfeld.cosmology.linear import LinearPower, linear_power
 from urfeld.cosmology.parameters import Cosmology
 from urfeld.errors import InputError, suggest
-from urfeld.inference.priors import Normal, Prior, Uniform
+from urfeld.inference.priors import Normal, Uniform
 from urfeld.io.files import reading
+from urfeld.io.spectra import read_linear_power
+
+_TABLE_TOLERANCE = 0.03  # neutrinos of 0.3 eV raise the sigma8 of a table without them by 2 %
 
 
 class Section(BaseModel):
@@ -26,6 +32,7 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 File = Annotated[Path, AfterValidator(_beside_config)]
 Number = Annotated[float, Field(strict=True)]  # a whole number will do; true and "1" will not
 Config = TypeVar("Config", bound=Section)
+Fixed = TypeVar("Fixed", bound=float | str)
 
 
 class CosmologySection(Section):
@@ -62,19 +69,49 @@ class CosmologySection(Section):
             given["sigma8"] = 1.0  # never used: the table has the amplitude
         return Cosmology(**given)
 
+    def resolved(self) -> dict[str, Any]:
+        """The section with its preset and defaults filled in."""
+        hidden = () if self.states_amplitude else ("sigma8",)
+        values = {
+            name: value for name, value in asdict(self.build()).items() if value is not None and name not in hidden
+        }
+        return values | self.model_dump(
+            mode="json", exclude_none=True, include={"linear_power", "linear_power_redshift"}
+        )
+
+    def table_at(self, redshift: float) -> LinearPower | None:
+        """The user's linear spectrum, grown to `redshift`. An amplitude in the config must agree with it."""
+        if self.linear_power is None:
+            return None
+        cosmology, table = self.build(), read_linear_power(self.linear_power)
+        growth = growth_factor(cosmology, self.linear_power_redshift)
+        if self.states_amplitude:
+            stated = cosmology.sigma8 or linear_power(cosmology).sigma8
+            if abs(table.sigma8 / growth / stated - 1) > _TABLE_TOLERANCE:
+                raise InputError(
+                    f"{self.linear_power} has sigma8 = {table.sigma8 / growth:.4g} at z = 0, but the cosmology has "
+                    f"{stated:.4g}. Set cosmology.linear_power_redshift, and check that the table is linear and in "
+                    "units of h."
+                )
+            table = replace(table, total_sigma8=stated * growth)
+        return table.scaled(growth_factor(cosmology, redshift) / growth)
+
 
 class PriorTable(Section):
     uniform: tuple[Number, Number] | None = None
     normal: tuple[Number, Number] | None = None
 
 
-def build_prior(name: str, entry: float | PriorTable) -> Prior:
+def build_prior(name: str, entry: Fixed | PriorTable) -> Fixed | Uniform | Normal:
     if not isinstance(entry, PriorTable):
         return entry
-    if entry.uniform and not entry.normal:
-        return Uniform(*entry.uniform)
-    if entry.normal and not entry.uniform:
-        return Normal(*entry.normal)
+    try:
+        if entry.uniform and not entry.normal:
+            return Uniform(*entry.uniform)
+        if entry.normal and not entry.uniform:
+            return Normal(*entry.normal)
+    except InputError as error:
+        raise InputError(f"parameters.{name}: {error}") from error
     raise InputError(f"parameters.{name} needs one of uniform = [low, high] and normal = [mean, sigma].")
 
 
@@ -93,6 +130,8 @@ def apply_override(table: dict[str, Any], assignment: str) -> None:
 def _merge(table: dict[str, Any], changes: dict[str, Any]) -> None:
     for key, value in changes.items():
         if isinstance(value, dict) and isinstance(table.get(key), dict):
+            if value.keys() & PriorTable.model_fields.keys():  # a prior of one kind replaces one of the other
+                table[key] = {}
             _merge(table[key], value)
         else:
             table[key] = value

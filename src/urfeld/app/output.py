@@ -2,22 +2,24 @@
 
 import json
 import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from urfeld.errors import InputError
 from urfeld.io.results import read_result, to_json
 from urfeld.store.atomic import write_atomically
+from urfeld.store.cache import content_hash
 
 RESULT, REPORT = "result.json", "report.html"
 
 
-def require_free(out: Path, overwrite: bool) -> None:
+def require_free(out: Path, overwrite: bool, names: Iterable[str] = (RESULT, REPORT)) -> None:
     """Refuse a folder that cannot be written, or that holds results. Creates nothing."""
     existing = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
         raise InputError(f"{out} cannot be written: {existing} is not a writable folder. Choose another --out.")
-    for name in (RESULT, REPORT):
+    for name in names:
         if (out / name).exists() and not overwrite:
             raise InputError(f"{out / name} exists. Choose another --out, or pass --overwrite to replace it.")
 
@@ -35,10 +37,20 @@ def finished_result(out: Path, settings: dict[str, Any], inputs: dict[str, Any])
     return document
 
 
-def write_result(out: Path, document: dict[str, Any], report: str, overwrite: bool) -> dict[str, Any]:
-    """Store a run, and return the result as it reads back."""
-    require_free(out, overwrite)  # again: another run may have finished meanwhile
-    content = to_json(document)
+def input_hashes(files: Mapping[str, Path | None]) -> dict[str, Any]:
+    found = {role: path for role, path in files.items() if path and path.exists()}
+    return {role: {"file": str(path), "sha256": content_hash(path)} for role, path in found.items()}
+
+
+def write_files(out: Path, files: Mapping[str, str], overwrite: bool) -> None:
+    """Store a run's text files. The last one marks it as finished."""
+    require_free(out, overwrite, reversed(list(files)))  # again: another run may have finished meanwhile
     out.mkdir(parents=True, exist_ok=True)
-    write_atomically({out / REPORT: report.encode(), out / RESULT: content})
+    write_atomically({out / name: text.encode() for name, text in files.items()})
+
+
+def write_result(out: Path, document: dict[str, Any], files: Mapping[str, str], overwrite: bool) -> dict[str, Any]:
+    """Store a run with its other `files`, and return the result as it reads back."""
+    content = to_json(document)
+    write_files(out, {**files, RESULT: content}, overwrite)
     return json.loads(content)

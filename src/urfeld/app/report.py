@@ -2,16 +2,13 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from urfeld.app import figures
-from urfeld.field.result import FieldFit
-from urfeld.inference.quadrature import Estimate
-from urfeld.progress import Track, silent
+from urfeld.inference.estimate import Estimate
 
 
 def with_error(estimate: Estimate) -> str:
@@ -24,20 +21,16 @@ def with_error(estimate: Estimate) -> str:
     return f"({mean} ± {sigma})e{exponent}" if exponent else f"{mean} ± {sigma}"
 
 
-def field_report(fits: Sequence[FieldFit], document: dict[str, Any], track: Track = silent) -> str:
-    """The page for `fits`, whose stored result is `document`."""
+def render(command: str, document: Mapping[str, Any], **content: Any) -> str:
+    """The page of a `command`, which ends with what reproduces its `document`."""
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("urfeld.app"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     pages.filters |= {"with_error": with_error, "file_name": lambda name: Path(name).name}
-    drawings = (figures.posterior_and_power, figures.estimator_panels, figures.slices)
-    images = [[figures.as_data_uri(draw(fit)) for draw in drawings] for fit in track(fits, "Report")]
-    record = {key: document[key] for key in ("settings", "seeds", "inputs", "versions")}
-    return pages.get_template("field.html").render(
-        fits=fits,
-        images=images,
-        overview=figures.as_data_uri(figures.overview(fits)) if len(fits) > 1 else None,
-        has_matter="matter" in document["settings"],
-        warnings=document["warnings"],
+    record = {key: document[key] for key in ("settings", "seeds", "inputs", "versions") if key in document}
+    return pages.get_template(f"{command}.html").render(
+        command=command,
+        warnings=document.get("warnings", []),
         record=json.dumps(record, indent=2, ensure_ascii=False),
+        **content,
     )

@@ -9,7 +9,6 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.integrate import solve_ivp
 
 from urfeld.cosmology.parameters import Cosmology
 from urfeld.errors import InputError
@@ -21,6 +20,8 @@ _REDSHIFTS = (-0.1, 1e4)  # simulations' last outputs can lie a little past a = 
 @functools.lru_cache(maxsize=64)
 def _solution(cosmology: Cosmology) -> Any:
     """ln D and f = dlnD/dlna as functions of ln a."""
+    from scipy.integrate import solve_ivp
+
     clustering = cosmology.Omega_cb / cosmology.Omega_m
 
     def slopes(log_a: float, state: np.ndarray) -> tuple[float, float]:
@@ -45,6 +46,11 @@ def growth_factor(cosmology: Cosmology, redshift: Any) -> Any:
     """D(z) / D(0), for a redshift or a 1-D array of them."""
     solution = _solution(cosmology)
     return np.exp(solution(_log_a(redshift))[0] - solution(0.0)[0])
+
+
+def log_growth_since_matter_era(cosmology: Cosmology, redshift: float) -> float:
+    """ln D(z), with D = 1 at one early time for every cosmology."""
+    return float(_solution(cosmology)(_log_a(redshift))[0])
 
 
 def growth_rate(cosmology: Cosmology, redshift: Any) -> Any:

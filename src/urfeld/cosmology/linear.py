@@ -7,7 +7,6 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 
 from urfeld.cosmology.parameters import Cosmology
 from urfeld.errors import InputError
@@ -44,7 +43,9 @@ class LinearPower:
         object.__setattr__(self, "power", power)
 
     @functools.cached_property
-    def _spline(self) -> CubicSpline:
+    def _spline(self) -> Any:
+        from scipy.interpolate import CubicSpline
+
         return CubicSpline(np.log(self.k), np.log(self.power), bc_type="natural")
 
     def __call__(self, k: Any) -> np.ndarray:
@@ -90,8 +91,8 @@ def _run_camb(cosmology: Cosmology, redshift: float) -> dict[str, np.ndarray]:
         As=_REFERENCE_A_S,
         ns=cosmology.n_s,
         WantCls=False,
-        AccuracyBoost=1.5,
-        lAccuracyBoost=2,
+        AccuracyBoost=2,  # with the next, 2e-5 below 0.5 h/Mpc; the defaults give 1e-3
+        lAccuracyBoost=3,
     )
     settings.set_matter_power(
         redshifts=sorted({redshift, 0.0}, reverse=True), kmax=_K_RANGE[1] * cosmology.h, silent=True
@@ -109,7 +110,15 @@ def linear_power(cosmology: Cosmology, redshift: float = 0.0) -> LinearPower:
     if not 0 <= redshift <= 1000:
         raise InputError(f"the redshift is {redshift}; CAMB's spectrum needs one from 0 to 1000.")
     key = asdict(cosmology) | {"A_s": None, "sigma8": None, "redshift": float(redshift), "camb": version("camb")}
-    table = cached_arrays("camb-1", key, lambda: _run_camb(cosmology, float(redshift)))
+    table = cached_arrays("camb-2", key, lambda: _run_camb(cosmology, float(redshift)))
     then, today = table["sigma8"][[0, -1]].tolist()
     amplitude = math.sqrt(cosmology.A_s / _REFERENCE_A_S) if cosmology.A_s else cosmology.sigma8 / today
     return LinearPower(table["k"], table["power"], then).scaled(amplitude)
+
+
+def with_primordial_amplitude(cosmology: Cosmology) -> Cosmology:
+    """The same cosmology, stated by A_s."""
+    if cosmology.sigma8 is None:
+        return cosmology
+    reference = linear_power(cosmology.changed(A_s=_REFERENCE_A_S, sigma8=None)).sigma8
+    return cosmology.changed(A_s=_REFERENCE_A_S * (cosmology.sigma8 / reference) ** 2, sigma8=None)

@@ -1,7 +1,7 @@
 """The parameters of a flat w0waCDM universe with massive neutrinos."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from urfeld.errors import InputError, require_choice, require_positive
@@ -100,6 +100,10 @@ class Cosmology:
         require_choice("cosmology preset", name, PRESETS)
         replaced = {old for names in _SPELLINGS if changes.keys() & names for old in names}
         return cls(**{key: value for key, value in PRESETS[name].items() if key not in replaced} | changes)
+
+    def changed(self, **changes: Any) -> "Cosmology":
+        """With other values of the stored parameters."""
+        return Cosmology(**asdict(self) | changes)
 
     @property
     def Omega_cb(self) -> float:

@@ -20,7 +20,7 @@ from urfeld.field.options import FitOptions
 from urfeld.field.posterior import posterior
 from urfeld.field.response import DEGREES, AmplitudeResponse, eulerian_response, lagrangian_response, tabulate
 from urfeld.field.result import FieldFit
-from urfeld.inference.quadrature import Estimate
+from urfeld.inference.estimate import Estimate
 from urfeld.machine import require_memory
 from urfeld.measure.catalogue import RESAMPLES_PER_PASS, Catalogue
 from urfeld.mesh.field import MeshField

@@ -15,9 +15,10 @@ from urfeld.field.likelihood import without_coefficients
 from urfeld.field.noise import to_powers_of_k, variance_covariance, variance_step
 from urfeld.field.options import FitOptions
 from urfeld.field.response import AmplitudeResponse
+from urfeld.inference.estimate import Estimate
 from urfeld.inference.linear import LinearSolution, solve_linear
 from urfeld.inference.priors import Normal, Uniform
-from urfeld.inference.quadrature import Curve, Estimate, integrate
+from urfeld.inference.quadrature import Curve, integrate
 from urfeld.mesh.modes import ModeSet
 
 _MOST_STEPS = 200

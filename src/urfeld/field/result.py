@@ -8,7 +8,8 @@ import numpy as np
 from urfeld.bias.model import ForwardModel
 from urfeld.field.diagnostics import ResidualPower
 from urfeld.field.estimator import BinnedEstimates
-from urfeld.inference.quadrature import Curve, Estimate
+from urfeld.inference.estimate import Estimate
+from urfeld.inference.quadrature import Curve
 
 
 @dataclass(frozen=True, eq=False)

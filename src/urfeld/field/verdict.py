@@ -5,7 +5,7 @@ from urfeld.field.amplitude import Amplitude
 from urfeld.field.diagnostics import ResidualPower
 from urfeld.field.posterior import Posterior
 from urfeld.field.response import TOLERANCE, AmplitudeResponse
-from urfeld.inference.quadrature import Estimate
+from urfeld.inference.estimate import Estimate
 
 _EDGE_DENSITY = 0.01  # of the peak: 3 sigma for a Gaussian
 

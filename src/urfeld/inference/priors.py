@@ -29,3 +29,16 @@ class Normal:
 
 
 Prior = Uniform | Normal | float
+
+
+@dataclass(frozen=True)
+class TruncatedNormal:
+    """A normal prior that is cut, because the model ends at `low` and `high`."""
+
+    mean: float
+    sigma: float
+    low: float
+    high: float
+
+
+Density = Uniform | Normal | TruncatedNormal

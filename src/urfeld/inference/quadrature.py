@@ -1,4 +1,4 @@
-"""A one-dimensional posterior by direct integration, and the summary of any parameter."""
+"""A one-dimensional posterior by direct integration."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,18 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.interpolate import CubicSpline
 
+from urfeld.inference.estimate import Estimate
+
 _POINTS = 21
 _DEPTH = 14.0  # below the peak in ln(density): 5.3 sigma for a Gaussian
 _MOST_ZOOMS = 12
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A parameter's posterior mean and standard deviation, and its value at the posterior's peak."""
-
-    mean: float
-    sigma: float
-    best: float
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,9 +14,16 @@ from urfeld.io.files import reading
 
 if TYPE_CHECKING:
     from urfeld.field.result import FieldFit
+    from urfeld.spectrum.result import SpectrumFit
 
 FORMAT = "urfeld-result/1"
 _CURVE_STRIDE = 20
+_SAMPLER_PACKAGES = {"nautilus": ("nautilus-sampler",), "emcee": ("emcee",), "metropolis": ("blackjax", "jax")}
+
+
+def versions(*packages: str) -> dict[str, str]:
+    names = ("urfeld", "numpy", "scipy", "camb", *packages)
+    return {"python": platform.python_version()} | {name: version(name) for name in names}
 
 
 def _fit_entry(fit: "FieldFit") -> dict[str, Any]:
@@ -39,7 +46,6 @@ def _fit_entry(fit: "FieldFit") -> dict[str, Any]:
 def field_document(fits: "list[FieldFit]", settings: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:
     """The result of `urfeld field`. The top level repeats the first fit, with every fit's warnings."""
     entries = [_fit_entry(fit) for fit in fits]
-    packages = ("urfeld", "jax", "numba", "numpy", "scipy", "camb")
     return {
         "format": FORMAT,
         "command": "field",
@@ -49,14 +55,37 @@ def field_document(fits: "list[FieldFit]", settings: dict[str, Any], inputs: dic
         "settings": settings,
         "seeds": {"bootstrap": settings["estimator"]["seed"]},
         "inputs": inputs,
-        "versions": {"python": platform.python_version()} | {name: version(name) for name in packages},
+        "versions": versions("jax", "numba"),
         "fits": entries,
     }
 
 
-def to_json(document: dict[str, Any]) -> bytes:
+def fit_document(fit: "SpectrumFit", settings: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:
+    """The result of `urfeld fit`."""
+    data, libraries = fit.likelihood.prediction.data, _SAMPLER_PACKAGES.get(settings["sampler"]["name"], ())
+    return {
+        "format": FORMAT,
+        "command": "fit",
+        "converged": fit.converged,
+        "parameters": {name: asdict(estimate) for name, estimate in fit.parameters.items()},
+        "metrics": fit.metrics,
+        "diagnostics": fit.diagnostics,
+        "warnings": fit.warnings,
+        "settings": settings,
+        "seeds": {"sampler": settings["sampler"]["seed"]},
+        "inputs": inputs,
+        "versions": versions(*libraries),
+        "truth": fit.truth,
+        "covariance": {"names": fit.names, "matrix": fit.samples.covariance},
+        "k": data.k,
+        "modes": data.bins and data.bins.modes.astype(int),
+        "spectra": {name: block._asdict() for name, block in fit.spectra.items()},
+    }
+
+
+def to_json(document: dict[str, Any]) -> str:
     """Strict JSON: no NaN, no infinity."""
-    return json.dumps(document, indent=1, allow_nan=False, default=lambda value: np.asarray(value).tolist()).encode()
+    return json.dumps(document, indent=1, allow_nan=False, default=lambda value: np.asarray(value).tolist())
 
 
 def read_result(path: str | Path) -> dict[str, Any]:

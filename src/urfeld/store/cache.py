@@ -6,8 +6,10 @@ import io
 import json
 import os
 import zipfile
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -30,7 +32,7 @@ def cached_arrays(
     """
     digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
     path = cache_folder() / kind / f"{digest}.npz"
-    damage = (OSError, ValueError, EOFError, zipfile.BadZipFile)
+    damage = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError, TokenError)
     with contextlib.suppress(*damage), path.open("rb") as stream, np.load(stream, allow_pickle=False) as stored:
         return dict(stored)
     arrays = compute()

@@ -1,41 +1,23 @@
-"""The figures of a field-level report. Layouts are fixed and labels plain: both draw several times faster."""
+"""The report of `urfeld field`, and its figures."""
 
-import base64
-import io
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
+from urfeld.app.drawing import BLUE, GREY, ORANGE, PLAIN, as_data_uri, new_figure, title
+from urfeld.app.report import render
 from urfeld.field.result import FieldFit
 from urfeld.mesh.fourier import plane_from_values
+from urfeld.progress import Track, silent
 
-BLUE, ORANGE, GREY = "#1f5fa8", "#d9731a", "#666666"
-_WIDTH = 10.0  # inches
 _COLUMNS = 3
-_PLAIN = FuncFormatter(lambda value, _: f"{value:g}")
-
-
-def _axes(rows: int, columns: int, height: float, **spacing: float) -> tuple[Figure, list[Any]]:
-    figure = Figure(figsize=(_WIDTH, height))
-    margins = {"left": 0.08, "right": 0.98, "bottom": 0.55 / height, "top": 1 - 0.3 / height, "wspace": 0.25}
-    return figure, figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins | spacing).ravel().tolist()
-
-
-def _title(axes: Any, text: str) -> None:
-    axes.set_title(text, fontsize=10, y=1.0, parse_math=False)
-
-
-def as_data_uri(figure: Figure) -> str:
-    stream = io.BytesIO()
-    figure.savefig(stream, format="png", dpi=110, pil_kwargs={"compress_level": 3})
-    return "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode()
 
 
 def posterior_and_power(fit: FieldFit) -> Figure:
-    figure, (left, right) = _axes(1, 2, 3.6)
+    figure, (left, right) = new_figure(1, 2, 3.6)
     if curve := fit.posterior:
         left.plot(curve.values, curve.density, color=BLUE)
         inside = abs(curve.values - fit.alpha.mean) < fit.alpha.sigma
@@ -45,7 +27,7 @@ def posterior_and_power(fit: FieldFit) -> Figure:
     left.axvline(1 if curve else fit.alpha.mean, color=GREY, linestyle=":")
     left.set(xlabel="alpha", ylabel="probability density")
     left.locator_params(nbins=6)
-    _title(left, "Posterior of alpha" if curve else "alpha is fixed")
+    title(left, "Posterior of alpha" if curve else "alpha is fixed")
 
     power = fit.residual_power
     right.plot(power.k, power.tracers, color=GREY, label="tracers")
@@ -59,12 +41,12 @@ def posterior_and_power(fit: FieldFit) -> Figure:
     narrow = power.tracers.max() < 300 * power.residual.min()
     right.yaxis.set(
         major_locator=LogLocator(subs=(1, 2, 5) if narrow else (1,)),
-        major_formatter=_PLAIN,
+        major_formatter=PLAIN,
         minor_locator=NullLocator(),
     )
     right.margins(y=0.2)
     right.legend(loc="upper right", fontsize=8, frameon=False, ncols=2)
-    _title(right, "Residual power")
+    title(right, "Residual power")
     return figure
 
 
@@ -73,7 +55,7 @@ def estimator_panels(fit: FieldFit) -> Figure:
     total, shells = fit.cumulative, fit.per_shell
     names = ["alpha", *(name for name in total.values if name != "alpha")]
     rows = -(-len(names) // _COLUMNS)
-    figure, panels = _axes(rows, _COLUMNS, 1.9 * rows + 0.7, hspace=0.5)
+    figure, panels = new_figure(rows, _COLUMNS, 1.9 * rows + 0.7, hspace=0.5)
     for index, (name, panel) in enumerate(zip(names, panels, strict=False)):
         scale = fit.box**3 / 1e3 if name == "V2" else 1
         value, sigma = total.values[name] * scale, 2 * total.sigmas[name] * scale
@@ -89,7 +71,7 @@ def estimator_panels(fit: FieldFit) -> Figure:
         panel.set(xlim=(0, 1.04 * fit.model.cutoff), ylim=(value[-1] - reach, value[-1] + reach))
         panel.locator_params(nbins=4)
         panel.tick_params(labelsize=8)
-        _title(panel, "V2 × volume [1000 (Mpc/h)⁵]" if name == "V2" else name)  # noqa: RUF001
+        title(panel, "V2 × volume [1000 (Mpc/h)⁵]" if name == "V2" else name)  # noqa: RUF001
         if index >= len(names) - _COLUMNS:
             panel.set_xlabel("k [h/Mpc]")
     panels[0].axhline(1, color=GREY, linestyle=":")
@@ -105,12 +87,12 @@ def slices(fit: FieldFit) -> Figure:
     fields = {"Tracers": fit.data, "Model": fit.prediction, "Residual": fit.data - fit.prediction}
     planes = [plane_from_values(values, modes, n) for values in fields.values()]
     limit = 3 * planes[0].std()
-    figure, panels = _axes(1, 3, 3.5, wspace=0.06, right=0.89)
+    figure, panels = new_figure(1, 3, 3.5, wspace=0.06, right=0.89)
     for name, plane, panel in zip(fields, planes, panels, strict=True):
         image = panel.imshow(plane.T, "RdBu_r", vmin=-limit, vmax=limit, origin="lower", extent=(0, fit.box) * 2)
         panel.set_xlabel("x [Mpc/h]")
         panel.set_xticks(fit.box * np.array([0, 0.25, 0.5, 0.75]))
-        _title(panel, name)
+        title(panel, name)
     panels[0].set_ylabel("y [Mpc/h]")
     for panel in panels[1:]:
         panel.set_yticks([])
@@ -120,10 +102,23 @@ def slices(fit: FieldFit) -> Figure:
 
 def overview(fits: Sequence[FieldFit]) -> Figure:
     """alpha of each converged fit, numbered as in the report's table."""
-    figure, (panel,) = _axes(1, 1, 2.8)
+    figure, (panel,) = new_figure(1, 1, 2.8)
     shown = [(number, fit.alpha.mean, fit.alpha.sigma) for number, fit in enumerate(fits, 1) if fit.converged]
     panel.errorbar(*np.reshape(shown, (-1, 3)).T, fmt="o", color=BLUE)
     panel.axhline(1, color=GREY, linestyle=":")
     panel.set(xlabel="fit", ylabel="alpha", xlim=(0.5, len(fits) + 0.5))
     panel.locator_params(axis="x", integer=True)
     return figure
+
+
+def field_report(fits: Sequence[FieldFit], document: dict[str, Any], track: Track = silent) -> str:
+    """The page for `fits`, whose stored result is `document`."""
+    drawings = (posterior_and_power, estimator_panels, slices)
+    return render(
+        "field",
+        document,
+        fits=fits,
+        images=[[as_data_uri(draw(fit)) for draw in drawings] for fit in track(fits, "Report")],
+        overview=as_data_uri(overview(fits)) if len(fits) > 1 else None,
+        has_matter="matter" in document["settings"],
+    )

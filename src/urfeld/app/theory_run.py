@@ -1,0 +1,119 @@
+"""`urfeld theory`: a model spectrum and its terms."""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, StrictInt, StrictStr
+
+from urfeld.app.config import CosmologySection, Number, Section, load_config
+from urfeld.app.output import REPORT, input_hashes, require_free, write_files
+from urfeld.app.theory_report import theory_report
+from urfeld.cosmology.linear import LinearPower, linear_power
+from urfeld.errors import InputError, require_choice
+from urfeld.io.results import versions
+from urfeld.io.writers import table_text
+from urfeld.spectrum.eulerian import one_loop_power
+from urfeld.spectrum.oneloop import OneLoop
+
+TABLE = "theory.txt"
+_MOST_POINTS = {"fftlog": 100_000, "quadrature": 5000}
+_TERMS = (
+    "The terms hold no bias, and are resummed as model.wiggles says. By Eqs. 34 and 58 of Pezzotta et al. (2024),\n"
+    "P_gg = b1^2 (tree + b1b1) + b1 b2 b1b2 + ... + bG2^2 bG2bG2 + c0 counterterm + (1 + alphaP1 + alphaP2 k^2) / nbar"
+)
+
+
+class Range(Section):
+    min: Number
+    max: Number
+    step: Number | None = None
+    points: StrictInt | None = None
+
+
+class DataSection(Section):
+    redshift: Number
+    k: Range | Annotated[list[Number], Field(min_length=1)]
+    spectrum: str = "gg"
+    nbar: Number | None = None
+    shot_noise: str = "included"
+
+    def wavenumbers(self, most: int) -> np.ndarray:
+        k = self.k
+        if isinstance(k, list):
+            count = len(k)
+        elif not 0 < k.min <= k.max or (k.step is None) == (k.points is None) or (k.step or k.points or 0) <= 0:
+            raise InputError("data.k needs 0 < min <= max, and either a step or a number of points, above 0.")
+        else:
+            count = k.points or math.floor(min((k.max - k.min) / (k.step or 1) + 1e-9, 1e18)) + 1
+        if count > most:
+            raise InputError(f"data.k has {count:,} values, over the limit of {most:,}. Ask for fewer.")
+        if isinstance(k, list):
+            return np.array(k)
+        return k.min + k.step * np.arange(count) if k.step else np.geomspace(k.min, k.max, count)
+
+
+class ModelSection(Section):
+    name: str = "eulerian"
+    wiggles: str = "gaussian"
+    loops: str = "fftlog"
+
+
+class TheoryConfig(Section):
+    cosmology: CosmologySection
+    data: DataSection
+    model: ModelSection = ModelSection()
+    parameters: dict[str, Number | StrictStr] = Field(default_factory=dict)
+
+
+def _compute(config: TheoryConfig) -> tuple[dict[str, np.ndarray], LinearPower]:
+    data, model, cosmology = config.data, config.model, config.cosmology.build()
+    require_choice("model.name", model.name, ("eulerian",))
+    require_choice("model.loops", model.loops, _MOST_POINTS)
+    require_choice("data.shot_noise", data.shot_noise, ("included", "subtracted"))
+    k = data.wavenumbers(_MOST_POINTS[model.loops])
+    power = config.cosmology.table_at(data.redshift) or linear_power(cosmology, data.redshift)
+    terms = OneLoop(power.k, k, cosmology, wiggles=model.wiggles, loops=model.loops).terms(power.power)
+    total = one_loop_power(terms, k, config.parameters, data.spectrum, data.nbar)
+    if data.shot_noise == "subtracted" and data.nbar and data.spectrum != "gm":
+        total = total - 1 / data.nbar
+    return {"k": k, "P": total} | terms, power
+
+
+def run_theory(
+    config_file: str | Path,
+    out: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    overwrite: bool = False,
+    resume: bool = False,
+) -> dict[str, np.ndarray]:
+    """Run a config, write `theory.txt` and `report.html` to `out`, and return the table's columns.
+
+    With `resume`, a table from the same settings is left as it is.
+    """
+    config, out = load_config(Path(config_file), TheoryConfig, overrides), Path(out)
+    require_free(out, overwrite or resume, (TABLE, REPORT))
+    try:
+        table, power = _compute(config)
+    except InputError as error:
+        raise InputError(f"{config_file}: {error}") from error
+    data = config.data
+    record = {
+        "settings": config.model_dump(mode="json", exclude_none=True) | {"cosmology": config.cosmology.resolved()},
+        "inputs": input_hashes({"linear_power": config.cosmology.linear_power}),
+    }
+    origin = f"run: {json.dumps(record)}"
+    if resume and not overwrite and (out / TABLE).exists():
+        if origin.encode() not in (out / TABLE).read_bytes():
+            raise InputError(f"{out / TABLE} comes from other settings. Choose another --out, or pass --overwrite.")
+        return table
+    noise = f"Poisson's 1 / nbar is {data.shot_noise}" if data.nbar and data.spectrum != "gm" else "it has no 1 / nbar"
+    summary = f"P is P_{data.spectrum} at z = {data.redshift:g}; {noise}. k is in h/Mpc, and P in (Mpc/h)^3."
+    notes = [summary, _TERMS, origin, f"versions: {json.dumps(versions())}"]
+    report = theory_report(table, power, config.cosmology.build(), summary, record | {"versions": versions()})
+    write_files(out, {REPORT: report, TABLE: table_text("urfeld-theory/1", notes, table)}, overwrite or resume)
+    return table

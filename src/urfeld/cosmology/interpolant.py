@@ -1,0 +1,150 @@
+"""The linear spectrum and its smooth part over a box of cosmologies, from few CAMB calls.
+
+ln P(k) = ln A_s + (n_s - n_0) ln(k h / 0.05) + 3 ln h + 2 ln D + shape(k s), where s is roughly the sound horizon in
+Mpc/h. So the wiggles stay in place in `shape`, which depends on h, w0 and wa only weakly or not at all. The growth D
+is cheap, and is interpolated on many more nodes.
+"""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from urfeld.cosmology.growth import log_growth_since_matter_era
+from urfeld.cosmology.linear import linear_power
+from urfeld.cosmology.parameters import Cosmology
+from urfeld.cosmology.sampling import split_on_grid
+from urfeld.errors import InputError, require_choice
+from urfeld.interpolation.local import POINTS, shifted
+from urfeld.interpolation.polynomial import Polynomial, interpolate
+from urfeld.progress import Track
+
+PARAMETERS = ("h", "omega_c", "omega_b", "n_s", "A_s", "m_nu", "w0", "wa")
+ACCURATE_RANGE = (1e-3, 0.5)  # h/Mpc
+Ranges = Mapping[str, tuple[float, float]]
+
+_ANALYTIC, _LOGARITHMIC = ("n_s", "A_s"), ("h", "omega_c", "omega_b")
+_NEUTRINO_OFFSET = 1e-4  # eV; keeps the derivative finite at m_nu = 0
+_PIVOT = 0.05  # 1/Mpc
+_MOST_CAMB_CALLS, _MOST_GROWTH_NODES = 800, 20_000
+
+
+def require_valid(cosmology: Cosmology, ranges: Ranges) -> None:
+    """Refuse a box with a corner that is no cosmology."""
+    for name, (low, high) in ranges.items():
+        require_choice("cosmological parameter", name, PARAMETERS)
+        if not low < high:
+            raise InputError(f"the range of {name} runs from {low:g} to {high:g}; give the lower end first.")
+    for corner in itertools.product(*ranges.values()):
+        try:
+            cosmology.changed(**dict(zip(ranges, corner, strict=True)))
+        except InputError as error:
+            raise InputError(f"the priors reach too far; narrow them. At one of their corners {error}") from error
+
+
+def _log_stretch(values: Mapping[str, Any], xp: Any) -> Any:
+    """ln s, up to a constant."""
+    return xp.log(values["h"] * (values["omega_c"] + values["omega_b"]) ** -0.23 * values["omega_b"] ** -0.13)
+
+
+@dataclass(frozen=True, eq=False)
+class _Frame:
+    """The coordinates of the polynomials, and the grid in k s that holds every shift of the grid `k`."""
+
+    cosmology: Cosmology
+    ranges: Ranges
+    k: np.ndarray
+
+    @property
+    def axes(self) -> list[str]:
+        return [name for name in self.ranges if name not in _ANALYTIC]
+
+    @property
+    def step(self) -> float:
+        return math.log(self.k[1] / self.k[0])
+
+    def coordinates(self, values: Mapping[str, Any], xp: Any) -> Any:
+        """Those in which P is nearly a polynomial: it bends at small m_nu, and as w0 + wa nears 0."""
+        smooth = {name: xp.log(values[name]) for name in _LOGARITHMIC} | {"w0": values["w0"]}
+        smooth |= {"m_nu": xp.sqrt(values["m_nu"] + _NEUTRINO_OFFSET), "wa": xp.log(-values["w0"] - values["wa"])}
+        return xp.stack([smooth[name] for name in (*self.axes, "h")], axis=-1)[..., :-1]  # also with no axis
+
+    def cosmology_at(self, coordinates: np.ndarray) -> Cosmology:
+        values = dict(zip(self.axes, coordinates.tolist(), strict=True))
+        values |= {name: math.exp(values[name]) for name in _LOGARITHMIC if name in values}
+        if "m_nu" in values:
+            values["m_nu"] = values["m_nu"] ** 2 - _NEUTRINO_OFFSET
+        if "wa" in values:
+            values["wa"] = -math.exp(values["wa"]) - values.get("w0", self.cosmology.w0)
+        return self.cosmology.changed(**{name: round(value, 12) for name, value in values.items()})
+
+    def corner(self, **ends: int) -> dict[str, Any]:
+        """Every range's end 0, except for those named."""
+        return vars(self.cosmology) | {name: limits[ends.get(name, 0)] for name, limits in self.ranges.items()}
+
+    def steps(self, values: Mapping[str, Any], xp: Any) -> Any:
+        """The place of k[0] on the grid in k s."""
+        least = _log_stretch(self.corner(omega_c=1, omega_b=1), np)
+        return (_log_stretch(values, xp) - least) / self.step + POINTS
+
+
+@dataclass(frozen=True, eq=False)
+class LinearInterpolant:
+    """Over `ranges`, with the other parameters as in `cosmology`, on a grid `k` that is even in ln k."""
+
+    cosmology: Cosmology
+    ranges: Ranges
+    k: np.ndarray
+    shape: Polynomial
+    growth: Polynomial
+
+    def __call__(self, points: Any) -> tuple[Any, Any]:
+        """P and P_nw (n, k) at `points` (n, ranges), which must lie inside. NumPy or JAX."""
+        xp, frame = points.__array_namespace__(), _Frame(self.cosmology, self.ranges, self.k)
+        values = {name: xp.full(len(points), getattr(self.cosmology, name)) for name in PARAMETERS}
+        values |= dict(zip(self.ranges, points.T, strict=True))
+        coordinates, tilt = frame.coordinates(values, xp), values["n_s"] - self.cosmology.n_s
+        shape = shifted(self.shape(coordinates), frame.steps(values, xp), len(self.k))
+        amplitude = xp.log(values["A_s"]) + (3 + tilt) * xp.log(values["h"]) + 2 * self.growth(coordinates)
+        power = xp.exp(shape[:, 0] + amplitude[:, None] + tilt[:, None] * np.log(self.k / _PIVOT))
+        return power, power * shape[:, 1]
+
+
+def build_interpolant(
+    cosmology: Cosmology, ranges: Ranges, redshift: float, k: np.ndarray, wiggles: str, tolerance: float, track: Track
+) -> LinearInterpolant:
+    """Call CAMB until a further term would change P by under `tolerance`. The `cosmology` is stated by A_s."""
+    frame, calls = _Frame(cosmology, ranges, k), itertools.count(1)
+    low, high = np.sort([frame.coordinates(frame.corner(**dict.fromkeys(ranges, end)), np) for end in (0, 1)], axis=0)
+    longest = frame.steps(frame.corner(h=1), np)
+    places = np.arange(len(k) + math.ceil(longest) + POINTS)
+
+    def growth(points: np.ndarray) -> np.ndarray:
+        return np.array([log_growth_since_matter_era(frame.cosmology_at(point), redshift) for point in points])
+
+    def shape(points: np.ndarray) -> np.ndarray:
+        rows = []
+        for point in track(list(points), f"Emulator: CAMB, round {next(calls)}"):
+            trial = frame.cosmology_at(point)
+            table, grid = (
+                linear_power(trial, redshift),
+                k[0] * np.exp((places - frame.steps(vars(trial), np)) * frame.step),
+            )
+            power, smooth = split_on_grid(table.k, grid, trial, wiggles)(table.power)
+            rows.append([np.log(power / (trial.h**3 * (trial.A_s or 1))) - 2 * growth(point[None]), smooth / power])
+        return np.array(rows)
+
+    # Beyond the accurate range, wherever the shift takes it, P matters less and less.
+    lowest, highest = (k[0] * np.exp((places - shift) * frame.step) for shift in (longest, POINTS))
+    slack = np.maximum(1, np.maximum((ACCURATE_RANGE[0] / highest) ** 2, lowest / ACCURATE_RANGE[1]))
+    of_growth = interpolate(growth, low, high, tolerance / 30, _MOST_GROWTH_NODES)
+    of_shape = of_growth and interpolate(shape, low, high, tolerance * slack, _MOST_CAMB_CALLS)
+    if not (of_growth and of_shape):
+        raise InputError(
+            f"the priors on {', '.join(frame.axes)} are too wide to interpolate with {_MOST_CAMB_CALLS} CAMB calls. "
+            "Narrow them, or fix a parameter."
+        )
+    return LinearInterpolant(cosmology, ranges, k, of_shape, of_growth)

@@ -1,0 +1,1 @@
+"""Interpolation along one axis, and over a box of parameters."""

@@ -1,0 +1,101 @@
+"""A polynomial through a function's values on a sparse grid that grows only where the function needs it.
+
+The nodes of each axis are a Leja sequence and the basis is Newton's, so each new term costs one new value and
+leaves the others as they were. A term's coefficient is the error of the polynomial without it at its node.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_HIGHEST_DEGREE = 63
+
+
+@functools.cache
+def _leja() -> tuple[np.ndarray, np.ndarray]:
+    """Nodes in [-1, 1], each the farthest from those before; and what scales each Newton polynomial to 1 there."""
+    candidates = np.cos(np.linspace(0, np.pi, 4001))
+    nodes, heights, product = [0.0], [1.0], np.ones_like(candidates)
+    for _ in range(_HIGHEST_DEGREE):
+        product *= candidates - nodes[-1]
+        best = np.argmax(np.abs(product) * (1 + 1e-9 * candidates))  # ties go to the right on every machine
+        nodes.append(candidates[best])
+        heights.append(product[best])
+    return np.array(nodes), np.array(heights)
+
+
+def _basis(degrees: np.ndarray, unit: Any) -> Any:
+    """Each term at the points `unit` (n, axes) of [-1, 1]: shape (terms, n)."""
+    xp, (nodes, heights) = unit.__array_namespace__(), _leja()
+    basis = xp.ones((1, len(unit)))
+    for axis, column in enumerate(degrees.T):
+        top = column.max()
+        factors = (unit[:, axis] - nodes[:top, None]) * (heights[:top] / heights[1 : top + 1])[:, None]
+        basis = basis * xp.cumprod(xp.concat([xp.ones((1, len(unit))), factors]), axis=0)[column]
+    return basis
+
+
+@dataclass(frozen=True, eq=False)
+class Polynomial:
+    """Array-valued, on the box from `low` to `high`: `degrees` (terms, axes) and `coefficients` (terms, ...)."""
+
+    low: np.ndarray
+    high: np.ndarray
+    degrees: np.ndarray
+    coefficients: np.ndarray
+
+    def __call__(self, points: Any) -> Any:
+        """Points (n, axes) give (n, ...). NumPy or JAX."""
+        basis = _basis(self.degrees, (2 * points - (self.low + self.high)) / (self.high - self.low))
+        flat = basis.T @ self.coefficients.reshape(len(self.degrees), -1)
+        return flat.reshape(len(points), *self.coefficients.shape[1:])
+
+    def arrays(self, name: str) -> dict[str, np.ndarray]:
+        return {f"{name}_{field}": value for field, value in vars(self).items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray], name: str) -> "Polynomial":
+        return cls(*(arrays[f"{name}_{field}"] for field in cls.__dataclass_fields__))
+
+
+def _children(parents: set[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """The terms one degree higher, all of whose parents are among `parents`."""
+
+    def moved(term: tuple[int, ...], axis: int, by: int) -> tuple[int, ...]:
+        return (*term[:axis], term[axis] + by, *term[axis + 1 :])
+
+    raised = {moved(term, axis, 1) for term in parents for axis in range(len(term))}
+    return sorted(
+        term for term in raised if all(moved(term, axis, -1) in parents for axis, degree in enumerate(term) if degree)
+    )
+
+
+def interpolate(
+    function: Callable[[np.ndarray], np.ndarray],
+    low: np.ndarray,
+    high: np.ndarray,
+    tolerance: float | np.ndarray,
+    most_terms: int,
+) -> Polynomial | None:
+    """Add terms until the last ones are below `tolerance`, which may differ among the outputs.
+
+    `function` takes points (n, axes). The result is None where more than `most_terms` would be needed.
+    """
+    degrees = np.zeros((1, len(low)), int)
+    polynomial = Polynomial(low, high, degrees, function((low + high)[None] / 2))
+    terms = _children({tuple(degrees[0].tolist())})
+    while terms:
+        degrees = np.array(terms)
+        if len(polynomial.degrees) + len(terms) > most_terms or degrees.max() > _HIGHEST_DEGREE:
+            return None
+        points = np.clip((low + high) / 2 + _leja()[0][degrees] * (high - low) / 2, low, high)
+        errors = function(points) - polynomial(points)
+        polynomial = Polynomial(
+            low, high, np.concatenate([polynomial.degrees, degrees]), np.concatenate([polynomial.coefficients, errors])
+        )
+        large = (np.abs(errors) > tolerance).reshape(len(terms), -1).any(axis=1)
+        terms = _children({term for term, matters in zip(terms, large, strict=True) if matters})
+    return polynomial

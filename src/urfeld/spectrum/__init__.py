@@ -1,0 +1,1 @@
+"""The one-loop power spectrum, its emulator, and its fit to data."""

@@ -1,0 +1,80 @@
+"""The covariance that a fit uses, given a model of the spectra, and the map that whitens it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from urfeld.measure.covariance import gaussian_covariance
+from urfeld.spectrum.data import SpectrumData
+
+_LEAST_NOISE = 0.1  # of Poisson's: what of the galaxies is taken to be independent of the matter, at the least
+
+
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """The covariance within each bin, (bins, spectra, spectra), or a whole `matrix` ordered by spectrum."""
+
+    matrix: np.ndarray
+
+    @property
+    def sigma(self) -> np.ndarray:
+        """Ordered by spectrum."""
+        return np.sqrt(np.diagonal(self.matrix, axis1=-2, axis2=-1).T.ravel())
+
+    def whiten(self, rows: np.ndarray) -> np.ndarray:
+        """(n, spectra, bins) gives (n, spectra x bins), with unit covariance."""
+        factor = np.linalg.cholesky(self.matrix)
+        if factor.ndim == 3:
+            return np.einsum("bst,ntb->nsb", np.linalg.inv(factor), rows).reshape(len(rows), -1)
+        from scipy.linalg import solve_triangular
+
+        return solve_triangular(factor, rows.reshape(len(rows), -1).T, lower=True).T
+
+
+def _of_residual(data: SpectrumData, power: Mapping[str, np.ndarray]) -> np.ndarray:
+    """N / 2 times the variance of P_gg - b1^2 P_mm, which lacks the sample variance that the two share."""
+    matter = data.spectra["mm"]
+    shared = np.abs(power["ratio"] - power["noise"])
+    of_galaxies = np.maximum(power["noise"], _LEAST_NOISE * data.spectra["gg"].poisson)
+    of_particles = shared * matter.poisson / np.maximum(np.abs(matter.power - matter.poisson), matter.poisson or 1)
+    return of_galaxies * (of_galaxies + 2 * shared) + of_particles * (of_particles + 2 * shared)
+
+
+def _gaussian(data: SpectrumData, fitted: list[str], power: Mapping[str, np.ndarray]) -> np.ndarray:
+    assert data.bins
+    if fitted == ["ratio"]:
+        return (2 * _of_residual(data, power) / data.bins.modes)[:, None, None]
+    total = {name: np.abs(values) for name, values in power.items()}
+    if "gm" in fitted and "gg" in fitted:
+        # A truncated series does not keep the correlation of galaxies and matter below 1 by itself.
+        own = np.minimum(_LEAST_NOISE * data.spectra["gg"].poisson, total["gg"] / 2)
+        total["mm"] = np.maximum(total["mm"], total["gm"] ** 2 / (total["gg"] - own))
+    elif "gm" in fitted:
+        total["gg"] = total["gm"] ** 2 / total["mm"] + data.spectra["gm"].poisson
+    return gaussian_covariance(fitted, total, data.bins.modes)
+
+
+def rough_power(data: SpectrumData) -> dict[str, np.ndarray]:
+    """What stands in for the model before the first fit: the data, kept away from zero."""
+    sizes = {name: np.abs(spectrum.power) for name, spectrum in data.spectra.items()}
+    power = {name: np.maximum(size, 0.03 * np.median(size) or 1.0) for name, size in sizes.items()}
+    if "gg" in power:
+        power |= {"ratio": power["gg"], "noise": np.full(len(data.k), data.spectra["gg"].poisson)}
+    if "gm" in power and "mm" not in power:
+        power["mm"] = 2 * power["gm"] ** 2 / power["gg"] if "gg" in power else power["gm"]
+    return power
+
+
+def errors_of(data: SpectrumData, fitted: list[str], power: Mapping[str, np.ndarray]) -> Errors:
+    """For the `fitted` spectra of used `data`. `power` holds the model's spectra, with their shot noise."""
+    measured = [data.spectra["gg" if name == "ratio" else name] for name in fitted]
+    poisson = [0.0 if name == "gm" else spectrum.poisson for name, spectrum in zip(fitted, measured, strict=True)]
+    theory = (data.theory_error * (np.array([power[name] for name in fitted]) - np.array(poisson)[:, None])) ** 2
+    if data.covariance is not None:
+        hartlap = 1.0
+        if data.mocks and data.mock_correction == "hartlap":
+            hartlap = (data.mocks - len(data.covariance) - 2) / (data.mocks - 1)
+        return Errors(data.eta / hartlap * data.covariance + np.diag(theory.ravel()))
+    within_bins = _gaussian(data, fitted, power) if data.is_gaussian else measured[0].sigma[:, None, None] ** 2
+    return Errors(data.eta * within_bins + theory.T[:, :, None] * np.eye(len(fitted)))

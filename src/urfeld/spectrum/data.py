@@ -1,0 +1,232 @@
+"""Measured spectra with their bins and errors, checked and cut to the scales of a fit."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from urfeld.errors import InputError, require_choice, require_positive
+from urfeld.measure.bins import Bins, recognised_bins
+from urfeld.spectrum.eulerian import SPECTRA
+
+K_LIMITS = (1e-4, 2.0)  # h/Mpc
+MOST_BINS = 10_000
+_SHOT_NOISE = ("included", "subtracted", "neglected")
+_DENSITIES = (1e-9, 1e6)  # (h/Mpc)^3
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """One measured spectrum [(Mpc/h)^3], with its errors `sigma` if they are known.
+
+    `nbar` [(h/Mpc)^3] is the galaxies' number density for "gg" and "gm", and the particles' for "mm". `shot_noise`
+    says whether its 1 / nbar is "included" in `power` or was "subtracted"; for matter it may be "neglected".
+    """
+
+    power: Any
+    _: KW_ONLY
+    nbar: float | None = None
+    shot_noise: str | None = None
+    sigma: Any = None
+
+    @property
+    def poisson(self) -> float:
+        return 1 / self.nbar if self.nbar else 0.0
+
+
+def _require_noise(name: str, spectrum: Spectrum) -> None:
+    require_choice("spectrum", name, SPECTRA)
+    if name != "gm" and spectrum.shot_noise is None:
+        choices = "'included', 'subtracted' or 'neglected'" if name == "mm" else "'included' or 'subtracted'"
+        raise InputError(f"shot_noise is missing for P_{name}, and is never guessed. Say whether it is {choices}.")
+    if spectrum.shot_noise is not None:
+        require_choice(f"shot_noise of P_{name}", spectrum.shot_noise, _SHOT_NOISE[: 2 if name == "gg" else 3])
+    if spectrum.nbar is None and (name != "mm" or spectrum.shot_noise == "included"):
+        raise InputError(f"nbar is missing for P_{name}, and is never guessed. Give the number density in (h/Mpc)^3.")
+    if spectrum.nbar is not None and not _DENSITIES[0] <= spectrum.nbar <= (_DENSITIES[1] if name == "mm" else 10):
+        raise InputError(f"nbar of P_{name} is {spectrum.nbar:g}. Give the number density in (h/Mpc)^3, such as 1e-3.")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SpectrumData:
+    """`spectra` maps any of "gg", "gm" and "mm" to its values at `k` [h/Mpc], in a periodic `box` [Mpc/h].
+
+    A row is used if `k_min` <= k <= `k_max`. Without `bins`, those one fundamental wide are recognised from k. The
+    model is averaged over each bin's modes unless `bin_average` is false.
+
+    The errors are the spectra's `sigma`, or a `covariance` in the order gg, gm, mm, or else Gaussian. A covariance
+    from a number of `mocks` gets the `mock_correction` "sellentin-heavens" or "hartlap". All errors are scaled from
+    the box to a `volume` [(Mpc/h)^3] if one is given. `theory_error` is a fraction of the signal, added in quadrature.
+    """
+
+    k: Any
+    spectra: Mapping[str, Spectrum]
+    redshift: float
+    k_max: float
+    k_min: float = 0.0
+    box: float | None = None
+    bins: Bins | None = None
+    bin_average: bool = True
+    covariance: Any = None
+    mocks: int | None = None
+    mock_correction: str = "sellentin-heavens"
+    volume: float | None = None
+    theory_error: float = 0.0
+
+    @property
+    def is_gaussian(self) -> bool:
+        return self.covariance is None and all(spectrum.sigma is None for spectrum in self.spectra.values())
+
+    @property
+    def eta(self) -> float:
+        """The box's volume over the one wanted, which multiplies the covariance (Pezzotta et al. 2024, Eqs. 4-5)."""
+        return self.box**3 / self.volume if self.box and self.volume else 1.0
+
+    def used(self) -> "SpectrumData":
+        """The rows within the cuts, checked, with the shot noise included and the bins known where they are needed."""
+        self._check_settings()
+        k = np.asarray(self.k, float)
+        rows = _rows_within(k, self.k_min, self.k_max)
+        names = [name for name in SPECTRA if name in self.spectra]
+        spectra = {name: _cut_spectrum(name, self.spectra[name], k, rows) for name in names}
+        box = self.bins.box if self.bins else self.box
+        covariance = None if self.covariance is None else _cut_covariance(self.covariance, len(names), len(k), rows)
+        if self.mocks is not None and self.mocks <= len(rows) * len(names) + 2:
+            raise InputError(
+                f"{self.mocks} mocks cannot give the inverse covariance of {len(rows) * len(names)} values. Use more "
+                "mocks than values, or lower k_max."
+            )
+        bins = self._bins(k, rows, box)
+        return replace(self, k=k[rows], spectra=spectra, box=box, bins=bins, covariance=covariance)
+
+    def _check_settings(self) -> None:
+        if not self.spectra:
+            raise InputError(f"there is no spectrum to fit. Give one of {', '.join(SPECTRA)}.")
+        for name, spectrum in self.spectra.items():
+            _require_noise(name, spectrum)
+        if len({spectrum.nbar for name, spectrum in self.spectra.items() if "g" in name}) > 1:
+            raise InputError("P_gg and P_gm have different nbar. Give both the galaxies' number density.")
+        require_choice("mock_correction", self.mock_correction, ("sellentin-heavens", "hartlap"))
+        with_sigma = [spectrum.sigma is not None for spectrum in self.spectra.values()]
+        if any(with_sigma) and (self.covariance is not None or len(with_sigma) > 1):
+            raise InputError(
+                "sigma is given beside a covariance or a second spectrum. Give sigma for one spectrum alone; for "
+                "several, give their joint covariance, or no errors for the Gaussian one."
+            )
+        if self.mocks is not None and self.covariance is None:
+            raise InputError("mocks is given without the covariance that they estimate. Add it, or remove mocks.")
+        if not 0 <= self.theory_error < 1:
+            raise InputError(f"theory_error is {self.theory_error:g}. Give a fraction, such as 0.005 for 0.5 %.")
+        if self.box is not None:
+            require_positive("the box size", self.box)
+            if self.bins and not math.isclose(self.bins.box, self.box):
+                raise InputError(f"the box is {self.box:g} and that of the bins {self.bins.box:g}. Make them agree.")
+        if self.volume is not None and not (self.volume >= 1e4 and (self.box or self.bins)):
+            raise InputError(
+                f"volume = {self.volume:g} needs the box beside it, and is in (Mpc/h)^3: write 1 (Gpc/h)^3 as 1e9."
+            )
+
+    def _bins(self, k: np.ndarray, rows: np.ndarray, box: float | None) -> Bins | None:
+        if self.bins is None:
+            if not (self.bin_average or self.is_gaussian):
+                return None
+            if box is None:
+                raise InputError("box is missing. The average over each bin's modes and the Gaussian errors need it.")
+            if (found := recognised_bins(k[rows], box)) is None:
+                raise InputError(
+                    f"the listed k do not tell which modes of a {box:g} Mpc/h box each bin holds. Check the box, and "
+                    "give bin_edges, such as { start = 0.5, step = 1.0 } in units of 2 pi / box."
+                )
+            bins = found
+        elif len(self.bins.low) != len(k):
+            raise InputError(f"there are {len(self.bins.low)} bins for {len(k)} rows. Give one bin for each row.")
+        else:
+            bins = self.bins.subset(rows)
+        outside = ~((k[rows] >= bins.low * (1 - 1e-6)) & (k[rows] <= bins.high * (1 + 1e-6)))
+        if outside.any():
+            at = outside.argmax()
+            raise InputError(
+                f"row {rows[at] + 1} has k = {k[rows[at]]:g}, outside its bin, {bins.low[at]:g} to {bins.high[at]:g} "
+                "h/Mpc. Check bin_edges, the box and the unit of k."
+            )
+        overlapping = bins.low[1:] < bins.high[:-1] * (1 - 1e-6)
+        if overlapping.any():
+            raise InputError(f"the bin of row {rows[overlapping.argmax()] + 1} overlaps the next. Check the edges.")
+        if not bins.modes.all():
+            raise InputError(
+                f"the bin of row {rows[bins.modes.argmin()] + 1} holds no mode of the box. Raise k_min above its k, "
+                "or check the edges."
+            )
+        return bins
+
+
+def _rows_within(k: np.ndarray, k_min: float, k_max: float) -> np.ndarray:
+    if k.ndim != 1:
+        raise InputError(f"k has shape {k.shape}. Give one value for each bin.")
+    # A row without a k is harmless only where its neighbours show that it lies outside the cuts.
+    beyond = np.logical_or.accumulate(k > k_max) | np.logical_or.accumulate((k < k_min)[::-1])[::-1]
+    if (unknown := np.isnan(k) & ~beyond).any():
+        raise InputError(f"row {unknown.argmax() + 1} has k = NaN. Remove the row, or repair it.")
+    rows = np.flatnonzero((k >= k_min * (1 - 1e-9)) & (k <= k_max * (1 + 1e-9)))
+    if not len(rows):
+        raise InputError(f"no row has {k_min:g} <= k <= {k_max:g}. Check k_min and k_max, and that k is in h/Mpc.")
+    if (disordered := np.diff(k[rows]) <= 0).any():
+        before, after = rows[disordered.argmax() :][:2]
+        raise InputError(
+            f"k is {'repeated' if k[before] == k[after] else 'not sorted'}: row {after + 1} has {k[after]:g} after "
+            f"{k[before]:g}. Give each bin once, by increasing k."
+        )
+    if k[rows[0]] < K_LIMITS[0] or k[rows[-1]] > K_LIMITS[1] or len(rows) > MOST_BINS:
+        raise InputError(
+            f"the cuts leave {len(rows):,} rows from k = {k[rows[0]]:g} to {k[rows[-1]]:g}. Set k_min and k_max so "
+            f"that at most {MOST_BINS:,} remain, from {K_LIMITS[0]:g} to {K_LIMITS[1]:g} h/Mpc."
+        )
+    return rows
+
+
+def _cut_spectrum(name: str, spectrum: Spectrum, k: np.ndarray, rows: np.ndarray) -> Spectrum:
+    def cut(values: Any, what: str, shift: float, rule: str) -> np.ndarray:
+        if np.shape(values) != k.shape:
+            raise InputError(f"{what} has {np.size(values)} values and k has {len(k)}. Give one for each k.")
+        kept = np.asarray(values, float)[rows]
+        if not (valid := np.isfinite(kept) & (kept + shift > 0)).all():
+            row = rows[valid.argmin()]
+            raise InputError(
+                f"row {row + 1} (k = {k[row]:g}) has {what} = {kept[valid.argmin()]:g}; it must be {rule}. Repair "
+                "the row, or cut it off with k_min or k_max."
+            )
+        return kept
+
+    restored = spectrum.poisson if spectrum.shot_noise == "subtracted" and name != "gm" else 0.0
+    power = cut(spectrum.power, f"P_{name}", np.inf, "finite") + restored
+    sigma = None if spectrum.sigma is None else cut(spectrum.sigma, "sigma", 0.0, "finite and positive")
+    if spectrum.shot_noise == "neglected" and name == "mm":
+        return Spectrum(power, shot_noise="neglected", sigma=sigma)
+    return Spectrum(power, nbar=spectrum.nbar, shot_noise="included" if spectrum.nbar else "neglected", sigma=sigma)
+
+
+def _cut_covariance(covariance: Any, spectra: int, size: int, rows: np.ndarray) -> np.ndarray:
+    matrix = np.asarray(covariance, float)
+    if matrix.shape == (spectra * size,) * 2:
+        kept = (size * np.arange(spectra)[:, None] + rows).ravel()
+        matrix = matrix[np.ix_(kept, kept)]
+    elif matrix.shape != (spectra * len(rows),) * 2:
+        raise InputError(
+            f"the covariance has shape {matrix.shape}. It needs {spectra * size} rows and columns for the whole "
+            f"table, or {spectra * len(rows)} for the bins within the cuts."
+        )
+    variances = np.diag(matrix)
+    if not np.isfinite(matrix).all():
+        raise InputError("the covariance holds NaN or infinity within the cuts. Repair it, or cut those bins off.")
+    if variances.min() > 0:
+        correlation = matrix / np.sqrt(np.outer(variances, variances))
+        if abs(correlation - correlation.T).max() > 1e-4:
+            raise InputError("the covariance is not symmetric. Give the whole matrix, not one triangle of it.")
+        if np.linalg.eigvalsh(correlation)[0] > 1e-10:
+            return (matrix + matrix.T) / 2
+    raise InputError(
+        "the covariance is not positive definite. Estimate it from more mocks than there are bins, save it with "
+        "more digits, or lower k_max."
+    )

@@ -1,0 +1,129 @@
+"""From measured spectra to a posterior."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from urfeld.cosmology.linear import LinearPower, with_primordial_amplitude
+from urfeld.cosmology.parameters import Cosmology
+from urfeld.cosmology.wiggles import SPLITS
+from urfeld.errors import InputError, require_choice
+from urfeld.inference.estimate import Estimate
+from urfeld.inference.priors import Prior
+from urfeld.inference.sampler import Sampler
+from urfeld.inference.search import polish
+from urfeld.machine import in_parallel
+from urfeld.progress import Track, silent
+from urfeld.spectrum.data import SpectrumData
+from urfeld.spectrum.likelihood import SpectrumLikelihood, iterated_likelihood
+from urfeld.spectrum.parameters import resolve_parameters, with_defaults
+from urfeld.spectrum.prediction import predict
+from urfeld.spectrum.result import SpectrumFit
+from urfeld.spectrum.verdict import edge_masses, metrics_of, projection_bias, warnings_of
+
+MODELS = ("eulerian", "ratio")
+
+
+def fitted_spectra(data: SpectrumData, model: str) -> list[str]:
+    """The blocks of the data vector, for used `data`."""
+    require_choice("model", model, MODELS)
+    names = list(data.spectra)
+    if model == "ratio":
+        if names != ["gg", "mm"] or not data.is_gaussian:
+            raise InputError(
+                "the ratio model takes P_gg and the P_mm of the same box, and computes its own errors, from which "
+                "their sample variance cancels. Give those two spectra, with no sigma or covariance."
+            )
+        return ["ratio"]
+    if names == ["gg", "mm"] and data.is_gaussian:
+        raise InputError("the Gaussian covariance of P_gg and P_mm needs P_gm. Add it, or use the model 'ratio'.")
+    return names
+
+
+def spectrum_likelihood(
+    data: SpectrumData,
+    cosmology: Cosmology,
+    parameters: Mapping[str, Prior | str] | None = None,
+    *,
+    model: str = "eulerian",
+    wiggles: str = "gaussian",
+    power: LinearPower | None = None,
+    seed: int = 0,
+    track: Track = silent,
+) -> SpectrumLikelihood:
+    """The likelihood that `fit_spectrum` samples, for a sampler of your own. The arguments are the same."""
+    require_choice("wiggle split", wiggles, SPLITS)
+    data = data.used()
+    fitted = fitted_spectra(data, model)
+    entries = with_defaults(parameters or {}, fitted, power is not None)
+    resolved = resolve_parameters(
+        entries, cosmology if power or model == "ratio" else with_primordial_amplitude(cosmology)
+    )
+    if len(data.k) * len(fitted) < len(resolved.free):
+        raise InputError(
+            f"the cuts leave {len(data.k) * len(fitted)} bins, fewer than the {len(resolved.free)} free parameters. "
+            "Raise k_max, or fix some parameters."
+        )
+    return iterated_likelihood(predict(data, fitted, resolved, wiggles, power, track), seed)
+
+
+def fit_spectrum(
+    data: SpectrumData,
+    cosmology: Cosmology,
+    parameters: Mapping[str, Prior | str] | None = None,
+    *,
+    model: str = "eulerian",
+    wiggles: str = "gaussian",
+    power: LinearPower | None = None,
+    sampler: Sampler = Sampler(),  # noqa: B008
+    track: Track = silent,
+) -> SpectrumFit:
+    """The posterior of the `model` "eulerian" or "ratio".
+
+    In `parameters` a number fixes, a prior frees and the name of a relation ties; those left out have the priors of
+    Pezzotta et al. (2024), Table 3. `cosmology` has the fixed values, and the truth for the figure of bias. `power`
+    is a linear spectrum at the data's redshift, to take the place of CAMB's; it fixes the cosmology.
+    """
+    likelihood = spectrum_likelihood(
+        data, cosmology, parameters, model=model, wiggles=wiggles, power=power, seed=sampler.seed, track=track
+    )
+    problem, resolved, emulator = likelihood.problem, likelihood.prediction.parameters, likelihood.prediction.emulator
+    truth = {name: getattr(with_primordial_amplitude(cosmology), name) for name in resolved.ranges}
+    true_values = np.array(list(truth.values()))
+    jobs: list[Callable[[], Any]] = [
+        lambda: sampler.run(problem, likelihood.peaks),
+        lambda: projection_bias(problem, true_values, sampler.seed) if truth else None,
+    ]
+    with threadpool_limits(1, "blas"):  # the products are small, and the jobs have threads of their own
+        ((samples, projection),) = map(in_parallel, track([jobs], "Sampling"))
+
+    heights = problem.log_likelihood(samples.chi2) + likelihood.log_prior(samples.points)
+    peaks = polish(
+        problem, np.concatenate([likelihood.peaks.unit, problem.to_unit(samples.points[[heights.argmax()]])])
+    )
+    best, drawn = resolved.values(problem.to_values(peaks.unit[0])), resolved.values(samples.points)
+    estimates = {}
+    for name in [*resolved.free, *resolved.tied]:
+        mean = np.sum(samples.weights * drawn[name])
+        estimates[name] = Estimate(
+            float(mean), float(np.sum(samples.weights * (drawn[name] - mean) ** 2) ** 0.5), float(best[name])
+        )
+
+    metrics, edges = metrics_of(likelihood, samples, peaks, true_values, projection), edge_masses(likelihood, samples)
+    failures = [
+        f"the sampler did not converge: {failure}. Raise max_calls, or narrow the priors."
+        for failure in samples.failures
+    ]
+    if not likelihood.settled:
+        failures.append("the covariance did not converge: it keeps changing with the best fit. Supply the errors.")
+    diagnostics = {"ess": samples.ess, "sampler": sampler.name} | samples.diagnostics
+    diagnostics |= {
+        "edge_mass": edges,
+        "covariance_iterations": likelihood.iterations,
+        "eta": likelihood.prediction.data.eta,
+        "emulator_error": emulator and emulator.error,
+    }
+    warnings = failures + warnings_of(metrics, edges)
+    return SpectrumFit(estimates, metrics, diagnostics, warnings, not failures, samples, likelihood, truth)

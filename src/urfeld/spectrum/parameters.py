@@ -1,0 +1,114 @@
+"""Which parameters of a fit are free, fixed or tied."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from urfeld.bias.relations import require_tie, with_ties
+from urfeld.cosmology.interpolant import PARAMETERS as COSMOLOGICAL
+from urfeld.cosmology.parameters import Cosmology
+from urfeld.errors import InputError, require_choice
+from urfeld.inference.priors import Density, Normal, Prior, TruncatedNormal, Uniform
+from urfeld.spectrum.eulerian import LINEAR, PARAMETERS, QUADRATIC
+
+# Pezzotta et al. (2024), Table 3. cs2 and alphaPm, which it lacks, follow c0 and alphaP2.
+DEFAULT_PRIORS = {
+    "h": Uniform(0.55, 0.85), "omega_c": Uniform(0.08, 0.16), "b1": Uniform(0.25, 4), "b2": Uniform(-10, 10),
+    "bG2": Uniform(-4, 4), "bGamma3": Uniform(-8, 8), "c0": Uniform(-100, 100), "cs2": Uniform(-100, 100),
+    "alphaP1": Uniform(-1, 2), "alphaP2": Uniform(-5, 5), "alphaPm": Uniform(-5, 5),
+}  # fmt: skip
+_ZERO_BY_DEFAULT = ("alphaP2", "alphaPm")
+_NORMAL_REACH = 5.0  # standard deviations that the emulator covers
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """`free` has the cosmological parameters first and the linear ones last. `set` has numbers and relations."""
+
+    free: dict[str, Density]
+    set: dict[str, float | str]
+    cosmology: Cosmology
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """Of the free cosmological parameters."""
+        bounded = {name: prior for name, prior in self.free.items() if not isinstance(prior, Normal)}
+        return {name: (prior.low, prior.high) for name, prior in bounded.items() if name in COSMOLOGICAL}
+
+    @property
+    def linear(self) -> int:
+        return sum(name in LINEAR for name in self.free)
+
+    @property
+    def quadratic(self) -> tuple[int, ...]:
+        return tuple(place for place, name in enumerate(self.free) if name in QUADRATIC)
+
+    @property
+    def tied(self) -> list[str]:
+        return [name for name, value in self.set.items() if isinstance(value, str)]
+
+    def values(self, points: np.ndarray) -> dict[str, Any]:
+        """Every parameter of the bias model at `points` (..., free)."""
+        return with_ties(self.set | dict(zip(self.free, np.moveaxis(points, -1, 0), strict=True)))
+
+
+def _bounded(name: str, prior: Uniform | Normal) -> Density:
+    if isinstance(prior, Uniform):
+        return prior
+    low, high = prior.mean - _NORMAL_REACH * prior.sigma, prior.mean + _NORMAL_REACH * prior.sigma
+    return TruncatedNormal(prior.mean, prior.sigma, max(low, 0.0) if name == "m_nu" else low, high)
+
+
+def with_defaults(given: Mapping[str, Prior | str], spectra: Sequence[str], tabulated: bool) -> dict[str, Prior | str]:
+    """Every parameter of the model, checked. "free" stands for the default prior.
+
+    A `tabulated` linear spectrum fixes the cosmology.
+    """
+    cosmology_can_vary = not tabulated and "ratio" not in spectra
+    own = list(dict.fromkeys(name for spectrum in spectra for name in PARAMETERS[spectrum]))
+    for name, entry in given.items():
+        if name == "sigma8":
+            raise InputError(
+                "sigma8 is among the parameters, but the amplitude of a fit is A_s, and both cannot be given. Free "
+                "or fix A_s here; a fiducial sigma8 belongs in the cosmology."
+            )
+        if name in DEFAULT_PRIORS and name not in (*own, *COSMOLOGICAL):
+            raise InputError(f"this model has no parameter {name}. Remove it; the model has {', '.join(own)}.")
+        require_choice("parameter", name, (*own, *COSMOLOGICAL))
+        if isinstance(entry, str) and not (entry == "free" and name in DEFAULT_PRIORS):
+            require_tie(name, entry)
+        elif not isinstance(entry, str | Uniform | Normal) and not (isinstance(entry, Real) and math.isfinite(entry)):
+            raise InputError(f"{name} is {entry!r}. Give a number, a Uniform or Normal prior, or a relation's name.")
+        elif name in COSMOLOGICAL and not cosmology_can_vary and not isinstance(entry, Real):
+            raise InputError(
+                f"{name} is free, but neither the ratio model nor a tabulated linear spectrum depends on it. Fix it."
+            )
+    # P_gm alone sees c0 and cs2 only in one sum.
+    zero = (*_ZERO_BY_DEFAULT, "cs2") if list(spectra) == ["gm"] else _ZERO_BY_DEFAULT
+    defaults = {name: 0.0 if name in zero else "free" for name in (*(("h", "omega_c") * cosmology_can_vary), *own)}
+    entries: dict[str, Any] = {
+        name: DEFAULT_PRIORS[name] if entry == "free" else entry for name, entry in (defaults | dict(given)).items()
+    }
+    if not any(isinstance(entry, Uniform | Normal) for entry in entries.values()):
+        raise InputError("no parameter is free. Give one a prior; `urfeld theory` evaluates a fixed model.")
+    b1 = entries.get("b1", 1.0)
+    if "gm" in spectra and (b1.low if isinstance(b1, Uniform) else b1.mean if isinstance(b1, Normal) else b1) <= 0:
+        raise InputError("P_gm holds c0 / b1, so b1 must be positive. Start its prior above 0.")
+    return {name: entries[name] for name in (*COSMOLOGICAL, *own) if name in entries}
+
+
+def resolve_parameters(entries: Mapping[str, Any], cosmology: Cosmology) -> Parameters:
+    """From what `with_defaults` gives."""
+    order = sorted(entries, key=lambda name: name in LINEAR)
+    priors = {name: entries[name] for name in order if isinstance(entries[name], Uniform | Normal)}
+    rest = {name: entry for name, entry in entries.items() if not isinstance(entry, Uniform | Normal)}
+    changes = {name: rest.pop(name) for name in COSMOLOGICAL if name in rest}
+    return Parameters(
+        {name: _bounded(name, prior) if name in COSMOLOGICAL else prior for name, prior in priors.items()},
+        rest,
+        cosmology.changed(**changes),
+    )

@@ -1,0 +1,99 @@
+"""The model in the bins of the data, for any values of the free parameters."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from urfeld.cosmology.linear import LinearPower, linear_power
+from urfeld.interpolation.local import stencils
+from urfeld.interpolation.polynomial import Polynomial
+from urfeld.progress import Track
+from urfeld.spectrum.data import SpectrumData
+from urfeld.spectrum.emulator import TERMS, Emulator, build_emulator, table_of
+from urfeld.spectrum.eulerian import coefficients, noise_terms
+from urfeld.spectrum.parameters import Parameters
+
+
+def model_nodes(k_low: float, k_high: float) -> np.ndarray:
+    """Where the terms are tabulated: ten nodes to a wiggle. The ends are rounded, so that similar fits share them."""
+    k = np.geomspace(1e-5, 50, 20_001)
+    place = np.log(k) / 0.15 + 100 * np.arctan(k / 0.6)
+    ends = min(1e-3, 10.0 ** math.floor(math.log10(k_low))), (math.floor(k_high / 0.05 - 0.4) + 1.4) * 0.05
+    first, last = np.interp(ends, k, place)
+    return np.interp(np.arange(math.floor(first) - 1, math.ceil(last) + 2), place, k)
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """`fitted` names the blocks of the data vector, and `binning` (bins, nodes) takes a term to the bins.
+
+    The terms come from the `emulator`, or where it has one from the polynomial `series`, which is a constant for a
+    fixed cosmology.
+    """
+
+    data: SpectrumData
+    fitted: list[str]
+    parameters: Parameters
+    nodes: np.ndarray
+    binning: np.ndarray
+    series: Polynomial | None
+    emulator: Emulator | None
+
+    @property
+    def measured(self) -> np.ndarray:
+        """(fitted, bins), with the shot noise."""
+        return np.array([self.data.spectra["gg" if name == "ratio" else name].power for name in self.fitted])
+
+    def table(self, cosmologies: np.ndarray) -> np.ndarray:
+        """(n, TERMS, nodes)."""
+        return (self.series or self.emulator.table)(cosmologies)  # type: ignore
+
+    @functools.cached_property
+    def fixed_terms(self) -> dict[str, dict[str, np.ndarray]]:
+        """For each spectrum, the binned terms that do not depend on the cosmology."""
+        spectra = self.data.spectra
+        densities = {"mm": None} | {name: spectrum.nbar for name, spectrum in spectra.items()}
+        terms = {
+            name: {term: self.binning @ row for term, row in noise_terms(self.nodes, nbar).items()}
+            for name, nbar in densities.items()
+        }
+        if self.fitted == ["ratio"]:
+            return {"ratio": terms["gg"] | {"matter": spectra["mm"].power - spectra["mm"].poisson}}
+        return terms
+
+    def spectra(self, point: np.ndarray) -> dict[str, np.ndarray]:
+        """The fitted spectra at one `point`, and those that their Gaussian covariance needs."""
+        values, table = self.parameters.values(point), self.table(point[None, : len(self.parameters.ranges)])[0]
+        varying, power = dict(zip(TERMS, table @ self.binning.T, strict=True)), {}
+        for name in [*self.fitted, *["mm"] * ("gm" in self.fitted)]:
+            terms = varying | self.fixed_terms[name]
+            parts = {term: factor * terms[term] for term, factor in coefficients(name, values).items()}
+            power[name] = np.sum(list(parts.values()), axis=0)
+        return power | ({"noise": parts["noise"]} if self.fitted == ["ratio"] else {})
+
+
+def predict(
+    data: SpectrumData, fitted: list[str], parameters: Parameters, wiggles: str, power: LinearPower | None, track: Track
+) -> Prediction:
+    """For used `data`. `power` is a linear spectrum at its redshift, to take the place of CAMB's."""
+    if data.bin_average and data.bins:
+        nodes = model_nodes(max(data.bins.low[0], data.bins.k_fundamental), data.bins.high[-1])
+        binning = data.bins.averaging(nodes)
+    else:
+        nodes = model_nodes(data.k[0], data.k[-1])
+        binning = np.zeros((len(data.k), len(nodes)))
+        np.put_along_axis(binning, *stencils(np.log(nodes), np.log(data.k)), axis=1)
+    if parameters.ranges:
+        emulator = build_emulator(
+            parameters.cosmology, parameters.ranges, data.redshift, nodes, wiggles=wiggles, track=track
+        )
+        return Prediction(data, fitted, parameters, nodes, binning, emulator.series, emulator)
+    table = np.zeros((len(TERMS), len(nodes)))
+    if fitted != ["ratio"]:
+        table = table_of(
+            power or linear_power(parameters.cosmology, data.redshift), nodes, parameters.cosmology, wiggles
+        )
+    constant = Polynomial(np.zeros(0), np.zeros(0), np.zeros((1, 0), int), table[None])
+    return Prediction(data, fitted, parameters, nodes, binning, constant, None)
