@@ -20,11 +20,13 @@ lint: $(VENV)/.ready
 validate: $(VENV)/.ready
 	$(BIN)/python validation/nbody.py $(SHARED)
 	$(BIN)/python validation/pulls.py
+	$(BIN)/python validation/spectrum.py $(SHARED)
 
 bench: $(VENV)/.ready
 	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/python benchmarks/gradient.py
 	$(BIN)/python benchmarks/field.py $(SHARED)
+	$(BIN)/python benchmarks/spectrum.py $(SHARED)
 
 $(VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -4,9 +4,7 @@ SHARED holds cases/ and data/. Times are also given in units of JaxPM's 128^3 gr
 """
 
 import multiprocessing
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -14,23 +12,9 @@ from pathlib import Path
 
 import gradient
 import numpy as np
+from watch import command
 
 import urfeld
-
-# A child's peak memory starts at its parent's, so the commands run under this small one.
-WATCH = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024e-9)
-"""
-
-
-def command(config, out, environment=None):
-    """Seconds and peak GB of one run."""
-    arguments = [sys.executable, "-m", "urfeld", "field", str(config), "--out", str(out), "--overwrite"]
-    output = subprocess.check_output([sys.executable, "-c", WATCH, *arguments], env=os.environ | (environment or {}))
-    return [float(word) for word in output.split()]
 
 
 def write_paper_size(folder):
@@ -57,7 +41,7 @@ def main(shared, folder):
     ]
     for config in configs:
         cache = {name: str(folder / config.stem / name) for name in ("URFELD_CACHE", "NUMBA_CACHE_DIR")}
-        first, *later = (command(config, folder / "out", cache) for _ in range(4))
+        first, *later = (command("field", config, "--out", folder / "out", environment=cache) for _ in range(4))
         seconds = statistics.median(run[0] for run in later)
         alpha = urfeld.read_result(folder / "out")["parameters"]["alpha"]
         print(

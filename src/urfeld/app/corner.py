@@ -15,7 +15,7 @@ from urfeld.inference.samples import ONE_AND_TWO_SIGMA
 
 _CELLS = 56
 _SIDE = 0.93  # of a panel, whose pitch is 1
-_SMOOTHING = np.exp(-0.5 * (np.subtract.outer(np.arange(_CELLS), np.arange(_CELLS)) / 0.9) ** 2)
+_SMOOTHING = np.exp(-0.5 * (np.subtract.outer(np.arange(_CELLS), np.arange(_CELLS)) / 1.2) ** 2)
 _SMOOTHING /= _SMOOTHING.sum(axis=1, keepdims=True)  # so a prior's edge shows no false drop
 _CENTRES = np.linspace(0, _SIDE, 2 * _CELLS + 1)[1::2]
 

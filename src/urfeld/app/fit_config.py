@@ -115,7 +115,9 @@ class FitConfig(Section):
             if table["k"].shape != first["k"].shape or not np.allclose(table["k"], first["k"], 1e-4, equal_nan=True):
                 raise InputError(f"{file} lists other k than {data.file}. Measure both spectra in the same bins.")
             if table is not first and np.array_equal(table["P"], first["P"], equal_nan=True):
-                raise InputError(f"P_{name} repeats P_{data.spectrum}. Give its own file or columns in [data.{name}].")
+                raise InputError(
+                    f"{file}: P_{name} repeats P_{data.spectrum}. Give its own file or columns in [data.{name}]."
+                )
             nbar = section.nbar or (data.nbar if name == "gm" and data.spectrum == "gg" else section.nbar)
             spectra[name] = Spectrum(table["P"], nbar=nbar, shot_noise=section.shot_noise, sigma=table.get("sigma"))
         if data.shell and data.volume is not None:

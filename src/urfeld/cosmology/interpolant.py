@@ -29,7 +29,7 @@ Ranges = Mapping[str, tuple[float, float]]
 _ANALYTIC, _LOGARITHMIC = ("n_s", "A_s"), ("h", "omega_c", "omega_b")
 _NEUTRINO_OFFSET = 1e-4  # eV; keeps the derivative finite at m_nu = 0
 _PIVOT = 0.05  # 1/Mpc
-_MOST_CAMB_CALLS, _MOST_GROWTH_NODES = 800, 20_000
+_MOST_CAMB_CALLS, _MOST_GROWTH_NODES = 2000, 20_000
 
 
 def require_valid(cosmology: Cosmology, ranges: Ranges) -> None:

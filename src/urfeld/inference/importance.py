@@ -26,7 +26,7 @@ _GOOD_EFFICIENCY = 0.4
 _DEPTH = 50.0  # in -2 ln(posterior): a descent that ends this far below the best starts no component
 _PARETO_LIMIT = 0.7
 _LARGEST_PULL = 4.0
-_WIDTH_ERROR = 1.2  # a Gaussian has 0.71
+_WIDTH_ERROR = 1.0  # a Gaussian has 0.71
 _NEGLIGIBLE = 1e-4  # of the weight of one effective sample
 
 
@@ -55,7 +55,7 @@ class _Draws(NamedTuple):
 
     @property
     def size_for_widths(self) -> float:
-        """The effective size, lowered where a far, faint mode makes a width uncertain by over 1.2 / sqrt(ess)."""
+        """The effective size, lowered where a far, faint mode makes a width uncertain by over 1 / sqrt(ess)."""
         if self.ess < 2:
             return self.ess
         values, variances = (part[-self.unit.shape[1] :] for part in _moments(self))
@@ -179,12 +179,13 @@ def _moments(draws: _Draws) -> tuple[np.ndarray, np.ndarray]:
     values = np.concatenate([draws.unit, (draws.unit - weights @ draws.unit) ** 2], axis=1)
     ln_z = np.logaddexp.reduce(draws.log_weights) - math.log(draws.total)
     averages = weights @ values
-    return np.r_[ln_z, averages], np.r_[weights @ weights - 1 / draws.total, weights**2 @ (values - averages) ** 2]
+    of_ln_z = max(weights @ weights - 1 / draws.total, 1e-16)  # 0 but for rounding where the weights are equal
+    return np.r_[ln_z, averages], np.r_[of_ln_z, weights**2 @ (values - averages) ** 2]
 
 
 def _judged(problem: Problem, halves: list[_Draws], ess: float, calls: int) -> Samples:
     (first, first_error), (second, second_error) = map(_moments, halves)
-    pull = float(np.max(abs(first - second) / np.sqrt(first_error + second_error + 1e-20)))
+    pull = float(np.max(abs(first - second) / np.sqrt(first_error + second_error)))
     draws = _pooled(halves)
     (ln_z, *_), (variance, *_) = _moments(draws)
     weights = draws.weights / draws.weights.sum()
@@ -202,7 +203,7 @@ def _judged(problem: Problem, halves: list[_Draws], ess: float, calls: int) -> S
         draws.chi2[kept],
         draws.ess,
         float(ln_z),
-        math.sqrt(max(variance, 0)),
+        math.sqrt(variance),
         {"calls": calls, "pareto_k": shape, "largest_weight": largest, "runs_differ_by": pull},
         tuple(failure for failure, passed in checks.items() if not passed),
     )

@@ -68,6 +68,8 @@ class Emulator:
         if self.series:
             return self.series(points)
         if not isinstance(points, np.ndarray):
+            if points.dtype != np.float64:
+                raise InputError("an emulator of this many parameters needs float64. Call it under jax.enable_x64().")
             return self._loops(points)
         return np.concatenate([self._loops(points[at : at + _BATCH]) for at in range(0, len(points), _BATCH)])
 

@@ -65,7 +65,7 @@ class OneLoop:
     """Prepares the terms at `k_out` of any linear spectrum tabulated at `k_linear`, both in h/Mpc.
 
     The `cosmology` only sets the smooth template. `wiggles` is "gaussian", "sine", "b-spline", or "none" for no
-    resummation. `loops="quadrature"` integrates the kernels directly: an independent check, 50 ms for each k.
+    resummation. `loops="quadrature"` integrates the kernels directly: an independent check, 0.1 s for each k.
     """
 
     def __init__(

@@ -12,7 +12,7 @@ from urfeld.spectrum.kernels import density_and_velocity, galileon
 Spectrum = Callable[[np.ndarray], np.ndarray]
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
-_PANEL = 0.15  # in ln q
+_PANEL = 0.08  # in ln q
 
 
 def _panels(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
