@@ -166,6 +166,8 @@ def test_bins_count_and_average_the_lattice_modes(start, step, closed):
     owner = np.digitize(n, start + step * np.arange(10), right=closed == "upper")
     members = [n[(owner == index + 1) & (n > 0)] * 2 * np.pi / 700 for index in range(9)]
     assert bins.modes.tolist() == [len(k) for k in members]
+    printed = (np.array([f"{edge:g}" for edge in edges], float) for edges in (bins.low, bins.high))
+    assert urfeld.Bins(700.0, *printed, closed).modes.tolist() == bins.modes.tolist()
     np.testing.assert_allclose(bins.mean_k, [k.mean() for k in members])
     nodes = np.geomspace(0.005, 0.2, 150)
     np.testing.assert_allclose(

@@ -6,7 +6,7 @@ from scipy.optimize import lsq_linear
 import urfeld
 from urfeld import Normal, Uniform
 from urfeld.inference.problem import Problem
-from urfeld.inference.samples import chi2_percentiles, pareto_shape
+from urfeld.inference.samples import Chi2, pareto_shape
 from urfeld.inference.search import bounded_minimum, global_peaks
 
 
@@ -102,4 +102,12 @@ def test_the_tail_of_the_weights_is_measured(rng, shape):
 
 
 def test_the_thresholds_of_the_figure_of_bias():
-    assert np.sqrt([chi2_percentiles(1), chi2_percentiles(2)]).ravel() == pytest.approx([1, 2, 1.52, 2.49], abs=0.006)
+    assert np.sqrt([Chi2(1).thresholds, Chi2(2).thresholds]).ravel() == pytest.approx([1, 2, 1.52, 2.49], abs=0.006)
+
+
+def test_chi2_with_a_covariance_from_mocks_has_hotellings_distribution(rng):
+    mocks, data = rng.normal(size=(3000, 15, 6)), rng.normal(size=(3000, 6, 1))
+    centred = mocks - mocks.mean(axis=1, keepdims=True)
+    chi2 = (data * np.linalg.solve(centred.swapaxes(1, 2) @ centred / 14, data)).sum(axis=(1, 2))
+    assert stats.kstest([Chi2(6, 15).below(value) for value in chi2], "uniform").pvalue > 0.01
+    assert [Chi2(6, 15).below(value) for value in Chi2(6, 15).thresholds] == pytest.approx([0.6827, 0.9545], abs=1e-4)

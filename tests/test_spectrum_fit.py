@@ -181,7 +181,25 @@ def test_subtracted_shot_noise_gives_the_same_fit_and_a_poor_one_warns(exact):
     assert first.parameters["alphaP1"].best == pytest.approx(second.parameters["alphaP1"].best, abs=1e-4)
     assert list(first.parameters)[-2:] == ["b2", "bG2"]
     poor = urfeld.fit_spectrum(data, FLAGSHIP, FIXED | BIAS | {"b1": urfeld.Uniform(1, 1.5)}, sampler=QUICK)
-    assert re.search(r"b1 has 100\.0 % .* highest.*far too high", " ".join(poor.warnings))
+    assert re.search(r"b1 reaches the upper edge.*far too high", " ".join(poor.warnings))
+
+
+@pytest.mark.parametrize("prior", [urfeld.Uniform(0, 1000), urfeld.Normal(1.5, 3)])
+def test_a_wide_prior_on_b1_brings_no_mirror_image_and_no_warning(exact, prior):
+    parameters = FIXED | BIAS | {"b1": prior, "b2": 0.0, "bG2": 0.0, "bGamma3": 0.0, "c0": "free"}
+    fit = urfeld.fit_spectrum(data_of({"gg": exact["gg"]}, k_max=0.1), FLAGSHIP, parameters, sampler=QUICK)
+    assert fit.samples.points[:, 0].min() > 1.5
+    assert "edge" not in " ".join(fit.warnings)
+
+
+def test_joint_fits_of_noisy_spectra_have_the_expected_chi2(lattice, rng):
+    least = []
+    for _ in range(20):
+        data = data_of(dict(zip(("gg", "gm"), drawn_spectra(lattice, rng), strict=False)), k=BINS.mean_k[:10])
+        likelihood = urfeld.spectrum_likelihood(data, FLAGSHIP, FIXED | {"b2": -0.5, "bG2": -0.3, "bGamma3": 0.4})
+        assert likelihood.settled
+        least.append(likelihood.peaks.cost[0])
+    assert np.mean(least) == pytest.approx(20 - 3, abs=4.5)
 
 
 # The commands

@@ -32,7 +32,7 @@ def _limits(values: np.ndarray, weights: np.ndarray, marks: list[float]) -> tupl
 def _regions(density: np.ndarray, corner: np.ndarray) -> list[Path]:
     """The regions that hold 95 % and 68 % of the mass."""
     ordered = np.sort(density.ravel())[::-1]
-    levels = np.interp(ONE_AND_TWO_SIGMA[::-1], np.cumsum(ordered) / ordered.sum(), ordered)
+    levels = np.interp(ONE_AND_TWO_SIGMA[::-1], np.cumsum(ordered) / (ordered.sum() or 1), ordered)
     tracer = contourpy.contour_generator(_CENTRES + corner[0], _CENTRES + corner[1], density.T, fill_type="OuterCode")
     pieces = (zip(*tracer.filled(level, np.inf), strict=True) for level in levels)
     return [Path.make_compound_path(*itertools.starmap(Path, piece)) for piece in pieces]
@@ -75,7 +75,7 @@ def corner_plot(
         truths.append(corner + np.array([(true_x, 0), (true_x, _SIDE)]))
         if across == down:
             density = _SMOOTHING @ counts.diagonal()
-            curves.append(corner + np.column_stack([_CENTRES, 0.92 * _SIDE * density / density.max()]))
+            curves.append(corner + np.column_stack([_CENTRES, 0.92 * _SIDE * density / (density.max() or 1)]))
         else:
             regions += _regions(_SMOOTHING @ counts @ _SMOOTHING.T, corner)
             truths.append(corner + np.array([(0, true_y), (_SIDE, true_y)]))

@@ -16,7 +16,7 @@ from urfeld.cosmology.linear import LinearPower, linear_power
 from urfeld.errors import InputError, require_choice
 from urfeld.io.results import versions
 from urfeld.io.writers import table_text
-from urfeld.spectrum.eulerian import one_loop_power
+from urfeld.spectrum.eulerian import PARAMETERS, SPECTRA, one_loop_power
 from urfeld.spectrum.oneloop import OneLoop
 
 TABLE = "theory.txt"
@@ -74,6 +74,11 @@ def _compute(config: TheoryConfig) -> tuple[dict[str, np.ndarray], LinearPower]:
     require_choice("model.name", model.name, ("eulerian",))
     require_choice("model.loops", model.loops, _MOST_POINTS)
     require_choice("data.shot_noise", data.shot_noise, ("included", "subtracted"))
+    require_choice("data.spectrum", data.spectrum, SPECTRA)
+    for name, value in config.parameters.items():
+        require_choice(f"parameter of P_{data.spectrum}", name, PARAMETERS[data.spectrum])
+        if not isinstance(value, str) and abs(value) > 1e12:
+            raise InputError(f"parameters.{name} is {value:g}. Check it; no bias is so large.")
     k = data.wavenumbers(_MOST_POINTS[model.loops])
     power = config.cosmology.table_at(data.redshift) or linear_power(cosmology, data.redshift)
     terms = OneLoop(power.k, k, cosmology, wiggles=model.wiggles, loops=model.loops).terms(power.power)

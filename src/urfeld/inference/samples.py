@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtr, chdtri, fdtr, fdtri
 
 ONE_AND_TWO_SIGMA = (math.erf(1 / math.sqrt(2)), math.erf(math.sqrt(2)))
 
@@ -81,6 +81,26 @@ def figure_of_merit(samples: Samples, columns: list[int]) -> float:
     return math.exp(-np.linalg.slogdet(samples.covariance[np.ix_(columns, columns)])[1] / 2)
 
 
-def chi2_percentiles(freedom: int) -> list[float]:
-    """The 68.27 % and 95.45 % points. Their roots are the thresholds of a figure of bias in that many dimensions."""
-    return [float(chdtri(freedom, 1 - level)) for level in ONE_AND_TWO_SIGMA]
+@dataclass(frozen=True)
+class Chi2:
+    """The distribution of chi^2: the usual one, or Hotelling's for a covariance that is estimated from `mocks`."""
+
+    freedom: int
+    mocks: int | None = None
+
+    def _in_units_of_f(self, mocks: int) -> float:
+        return self.freedom * (mocks - 1) / (mocks - self.freedom)
+
+    def below(self, chi2: float) -> float:
+        """The probability of a smaller value."""
+        if self.mocks:
+            return float(fdtr(self.freedom, self.mocks - self.freedom, chi2 / self._in_units_of_f(self.mocks)))
+        return float(chdtr(self.freedom, chi2))
+
+    @property
+    def thresholds(self) -> list[float]:
+        """The 68.27 % and 95.45 % points. Their roots are those of a figure of bias in that many dimensions."""
+        levels = np.array(ONE_AND_TWO_SIGMA)
+        if self.mocks:
+            return (fdtri(self.freedom, self.mocks - self.freedom, levels) * self._in_units_of_f(self.mocks)).tolist()
+        return chdtri(self.freedom, 1 - levels).tolist()

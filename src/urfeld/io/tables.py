@@ -41,8 +41,8 @@ def array_table(arrays: Mapping[str, Any]) -> Table:
             name = "/".join(part for part in (path, field) if part)
             if len(shape) == 1:
                 entries.append((name, array, field, (...,)))
-            elif len(shape) == 2 and shape[0] == 3 < shape[1]:
-                entries += [(f"{name}:{i}", array, field, (i,)) for i in range(3)]
+            elif len(shape) == 2 and (shape[0] == 3 < shape[1] or 1 < shape[0] < 3 < shape[1] // 4):
+                entries += [(f"{name}:{i}", array, field, (i,)) for i in range(shape[0])]
             elif len(shape) == 2 and shape[1] <= 1000:
                 entries += [(f"{name}:{i}", array, field, (..., i)) for i in range(shape[1])]
 

@@ -35,7 +35,11 @@ def chain_files(fit: "SpectrumFit") -> dict[str, str]:
     contents = (
         table_text("urfeld-chain/1", ["The samples hold no burn-in."], first | columns, digits=8),
         "".join(f"{name}{'' if name in free else '*'} {_LABELS.get(name, name)}\n" for name in columns),
-        "".join(f"{name} {p.low!r} {p.high!r}\n" for name, p in free.items() if not isinstance(p, Normal)),
+        "".join(
+            f"{name} {p.low!r} {p.high!r}\n".replace("inf", "N")
+            for name, p in free.items()
+            if not isinstance(p, Normal)
+        ),
         f"burn_removed = T\nsampler = {'mcmc' if samples.ln_z is None else 'uncorrelated'}\n",
     )
     return dict(zip(CHAIN_FILES, contents, strict=True))

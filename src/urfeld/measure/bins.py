@@ -11,7 +11,8 @@ from urfeld.interpolation.local import stencils
 from urfeld.mesh.grid import fft_friendly
 
 MOST_FUNDAMENTALS = 2048
-_ROUNDING = 1e-7  # an edge that was printed to 8 digits still falls on its shell
+_PRINTED = 1e-4  # edges that are all this near to multiples of half a fundamental stand for those
+_ROUNDING = 1e-9
 _CHUNK = 2**15
 
 
@@ -57,7 +58,9 @@ class Bins:
     @functools.cached_property
     def shell_ranges(self) -> tuple[np.ndarray, np.ndarray]:
         """Each bin holds the integers n^2 from the first array up to, but without, the second. None holds 0."""
-        squares = (np.maximum([self.low, self.high], 0) / self.k_fundamental) ** 2
+        edges = np.maximum([self.low, self.high], 0) / self.k_fundamental
+        halves = np.rint(2 * edges) / 2
+        squares = (halves if np.allclose(edges, halves, _PRINTED) else edges) ** 2
         if not squares.max() <= MOST_FUNDAMENTALS**2:
             raise InputError(
                 f"the bins reach {self.high.max():g} h/Mpc, over {MOST_FUNDAMENTALS} fundamentals of a box of "

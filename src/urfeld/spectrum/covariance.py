@@ -9,6 +9,7 @@ from urfeld.measure.covariance import gaussian_covariance
 from urfeld.spectrum.data import SpectrumData
 
 _LEAST_NOISE = 0.1  # of Poisson's: what of the galaxies is taken to be independent of the matter, at the least
+_MOST_MATTER = 1.3  # times the one-loop P_mm without a counterterm
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,11 @@ class Errors:
     def sigma(self) -> np.ndarray:
         """Ordered by spectrum."""
         return np.sqrt(np.diagonal(self.matrix, axis1=-2, axis2=-1).T.ravel())
+
+    @property
+    def log_normalisation(self) -> float:
+        """-ln det(2 pi C) / 2, which the likelihood leaves out."""
+        return float(-np.linalg.slogdet(2 * np.pi * self.matrix)[1].sum() / 2)
 
     def whiten(self, rows: np.ndarray) -> np.ndarray:
         """(n, spectra, bins) gives (n, spectra x bins), with unit covariance."""
@@ -47,8 +53,14 @@ def _gaussian(data: SpectrumData, fitted: list[str], power: Mapping[str, np.ndar
         return (2 * _of_residual(data, power) / data.bins.modes)[:, None, None]
     total = {name: np.abs(values) for name, values in power.items()}
     if "gm" in fitted and "gg" in fitted:
+        poisson = data.spectra["gg"].poisson
+        if "mm" not in fitted:
+            # The errors rest on P_gg - P_gm^2 / P_mm, which the fit hardly constrains. It is taken to be Poisson's,
+            # unless that would put P_mm far above the model's.
+            clustered = np.maximum(total["gg"] - poisson, total["gm"] ** 2 / (_MOST_MATTER * total["mm"]))
+            total["mm"] = total["gm"] ** 2 / clustered
         # A truncated series does not keep the correlation of galaxies and matter below 1 by itself.
-        own = np.minimum(_LEAST_NOISE * data.spectra["gg"].poisson, total["gg"] / 2)
+        own = np.minimum(_LEAST_NOISE * poisson, total["gg"] / 2)
         total["mm"] = np.maximum(total["mm"], total["gm"] ** 2 / (total["gg"] - own))
     elif "gm" in fitted:
         total["gg"] = total["gm"] ** 2 / total["mm"] + data.spectra["gm"].poisson

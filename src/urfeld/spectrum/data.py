@@ -117,6 +117,8 @@ class SpectrumData:
             )
         if self.mocks is not None and self.covariance is None:
             raise InputError("mocks is given without the covariance that they estimate. Add it, or remove mocks.")
+        if self.mocks is None and self.mock_correction == "hartlap":
+            raise InputError("the Hartlap correction needs the number of mocks. Add mocks, or remove mock_correction.")
         if not 0 <= self.theory_error < 1:
             raise InputError(f"theory_error is {self.theory_error:g}. Give a fraction, such as 0.005 for 0.5 %.")
         if self.box is not None:

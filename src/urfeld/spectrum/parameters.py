@@ -57,7 +57,9 @@ class Parameters:
 
 
 def _bounded(name: str, prior: Uniform | Normal) -> Density:
-    if isinstance(prior, Uniform):
+    if isinstance(prior, Normal) and name == "b1":  # or the mirror image, with every bias negated, fits as well
+        return TruncatedNormal(prior.mean, prior.sigma, 0.0, math.inf)
+    if isinstance(prior, Uniform) or name not in COSMOLOGICAL:
         return prior
     low, high = prior.mean - _NORMAL_REACH * prior.sigma, prior.mean + _NORMAL_REACH * prior.sigma
     return TruncatedNormal(prior.mean, prior.sigma, max(low, 0.0) if name == "m_nu" else low, high)
@@ -79,7 +81,9 @@ def with_defaults(given: Mapping[str, Prior | str], spectra: Sequence[str], tabu
         if name in DEFAULT_PRIORS and name not in (*own, *COSMOLOGICAL):
             raise InputError(f"this model has no parameter {name}. Remove it; the model has {', '.join(own)}.")
         require_choice("parameter", name, (*own, *COSMOLOGICAL))
-        if isinstance(entry, str) and not (entry == "free" and name in DEFAULT_PRIORS):
+        if entry == "free" and name not in DEFAULT_PRIORS:
+            raise InputError(f"{name} has no default prior. Give one, such as {{ uniform = [low, high] }}.")
+        if isinstance(entry, str) and entry != "free":
             require_tie(name, entry)
         elif not isinstance(entry, str | Uniform | Normal) and not (isinstance(entry, Real) and math.isfinite(entry)):
             raise InputError(f"{name} is {entry!r}. Give a number, a Uniform or Normal prior, or a relation's name.")
@@ -96,8 +100,10 @@ def with_defaults(given: Mapping[str, Prior | str], spectra: Sequence[str], tabu
     if not any(isinstance(entry, Uniform | Normal) for entry in entries.values()):
         raise InputError("no parameter is free. Give one a prior; `urfeld theory` evaluates a fixed model.")
     b1 = entries.get("b1", 1.0)
-    if "gm" in spectra and (b1.low if isinstance(b1, Uniform) else b1.mean if isinstance(b1, Normal) else b1) <= 0:
-        raise InputError("P_gm holds c0 / b1, so b1 must be positive. Start its prior above 0.")
+    if ("gm" in spectra or isinstance(b1, Normal)) and (
+        b1.low if isinstance(b1, Uniform) else b1.mean if isinstance(b1, Normal) else b1
+    ) <= 0:
+        raise InputError("b1 must be positive in P_gm, and under a normal prior. Move its prior above 0.")
     return {name: entries[name] for name in (*COSMOLOGICAL, *own) if name in entries}
 
 
@@ -108,7 +114,7 @@ def resolve_parameters(entries: Mapping[str, Any], cosmology: Cosmology) -> Para
     rest = {name: entry for name, entry in entries.items() if not isinstance(entry, Uniform | Normal)}
     changes = {name: rest.pop(name) for name in COSMOLOGICAL if name in rest}
     return Parameters(
-        {name: _bounded(name, prior) if name in COSMOLOGICAL else prior for name, prior in priors.items()},
+        {name: _bounded(name, prior) for name, prior in priors.items()},
         rest,
         cosmology.changed(**changes),
     )

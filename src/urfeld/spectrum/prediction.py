@@ -64,12 +64,13 @@ class Prediction:
         return terms
 
     def spectra(self, point: np.ndarray) -> dict[str, np.ndarray]:
-        """The fitted spectra at one `point`, and those that their Gaussian covariance needs."""
+        """The fitted spectra at one `point`, and what their Gaussian covariance needs besides."""
         values, table = self.parameters.values(point), self.table(point[None, : len(self.parameters.ranges)])[0]
         varying, power = dict(zip(TERMS, table @ self.binning.T, strict=True)), {}
         for name in [*self.fitted, *["mm"] * ("gm" in self.fitted)]:
             terms = varying | self.fixed_terms[name]
-            parts = {term: factor * terms[term] for term, factor in coefficients(name, values).items()}
+            factors = coefficients(name, values if name in self.fitted else {"cs2": 0.0})
+            parts = {term: factor * terms[term] for term, factor in factors.items()}
             power[name] = np.sum(list(parts.values()), axis=0)
         return power | ({"noise": parts["noise"]} if self.fitted == ["ratio"] else {})
 

@@ -6,17 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtr, chdtrc
 
 from urfeld.inference.priors import Normal
 from urfeld.inference.problem import Problem
 from urfeld.inference.sampler import Sampler
-from urfeld.inference.samples import Samples, chi2_percentiles, figure_of_bias, figure_of_merit
+from urfeld.inference.samples import Chi2, Samples, figure_of_bias, figure_of_merit
 from urfeld.inference.search import Peaks, global_peaks, polish
 from urfeld.spectrum.likelihood import SpectrumLikelihood
 
-_EDGE, _EDGE_MASS = 0.02, 0.02  # the outer part of a prior's range, and the mass there that a flat posterior has
-_IMPROBABLE = 1e-3
+_EDGE_OF_RANGE, _EDGE_OF_WIDTH = 0.02, 0.1  # a prior's edge is the narrower: of its range, or of the posterior's width
+_EDGE_MASS = 0.01  # half of what a flat posterior has there
+_IMPROBABLE = 0.1  # per cent
 _PROJECTION_ESS = 2000
 
 
@@ -47,51 +47,52 @@ def metrics_of(
     columns, bins = list(range(len(truth))), likelihood.prediction.measured.size
     freedom, chi2_mean = bins - len(likelihood.names), float(samples.weights @ samples.chi2)
     chi2_min = float(likelihood.problem.chi2(peaks.unit[:1])[0])
+    expected, deviance = Chi2(freedom, likelihood.problem.mocks), -2 * likelihood.problem.log_likelihood(samples.chi2)
     return {
         "fob": figure_of_bias(samples, columns, truth) if columns else None,
         "fob_noiseless": projection,
-        "fob_thresholds": [math.sqrt(point) for point in chi2_percentiles(len(columns))] if columns else None,
+        "fob_thresholds": [math.sqrt(point) for point in Chi2(len(columns)).thresholds] if columns else None,
         "fom": figure_of_merit(samples, columns) if columns else None,
         "chi2_mean": chi2_mean,
         "chi2_min": chi2_min,
-        "chi2_thresholds": chi2_percentiles(freedom) if freedom else None,
-        "chi2_mean_percentile": 100 * float(chdtr(freedom, chi2_mean)) if freedom else None,
-        "chi2_min_percentile": 100 * float(chdtr(freedom, chi2_min)) if freedom else None,
-        "p_v": float(samples.weights @ (samples.chi2 - chi2_mean) ** 2 / 2),
+        "chi2_thresholds": expected.thresholds if freedom else None,
+        "chi2_mean_percentile": 100 * expected.below(chi2_mean) if freedom else None,
+        "chi2_min_percentile": 100 * expected.below(chi2_min) if freedom else None,
+        "p_v": float(samples.weights @ (deviance - samples.weights @ deviance) ** 2 / 2),
         "ln_z": samples.ln_z,
         "ln_z_error": samples.ln_z_error,
+        "ln_normalisation": likelihood.errors.log_normalisation,
         "n_bins": bins,
         "n_dof": freedom,
     }
 
 
 def edge_masses(likelihood: SpectrumLikelihood, samples: Samples) -> dict[str, list[float]]:
-    """The posterior mass in the lowest and the highest 2 % of each bounded prior's range."""
-    masses = {}
-    for (name, prior), values in zip(likelihood.prediction.parameters.free.items(), samples.points.T, strict=True):
+    """The posterior mass at the lower and at the upper edge of each bounded prior."""
+    masses, priors = {}, likelihood.prediction.parameters.free
+    for (name, prior), values, sigma in zip(priors.items(), samples.points.T, samples.sigma, strict=True):
         if not isinstance(prior, Normal):
-            place = (values - prior.low) / (prior.high - prior.low)
-            masses[name] = [float(samples.weights @ outer) for outer in (place < _EDGE, place > 1 - _EDGE)]
+            reach = min(_EDGE_OF_RANGE * (prior.high - prior.low), _EDGE_OF_WIDTH * sigma)
+            masses[name] = [float(samples.weights @ (abs(values - edge) < reach)) for edge in (prior.low, prior.high)]
     return masses
 
 
 def warnings_of(metrics: Mapping[str, Any], edges: Mapping[str, list[float]]) -> list[str]:
     warnings = []
     for name, (low, high) in edges.items():
-        if max(low, high) > _EDGE_MASS / 2:
-            end = "lowest" if low > high else "highest"
+        if max(low, high) > _EDGE_MASS:
             warnings.append(
-                f"{name} has {100 * max(low, high):.1f} % of its posterior in the {end} "
-                f"{100 * _EDGE:g} % of its prior, so the result depends on where the prior ends."
+                f"the posterior of {name} reaches the {'lower' if low > high else 'upper'} edge of its prior "
+                f"({100 * max(low, high):.1f} % lies there), so the result depends on where the prior ends."
             )
-    chi2, freedom = metrics["chi2_min"], metrics["n_dof"]
+    chi2, freedom, percentile = (metrics[key] for key in ("chi2_min", "n_dof", "chi2_min_percentile"))
     found = f"the best fit has chi2 = {chi2:.4g} for {freedom} degrees of freedom"
-    if freedom and chdtrc(freedom, chi2) < _IMPROBABLE:
+    if freedom and percentile > 100 - _IMPROBABLE:
         warnings.append(
             f"{found}, far too high: the model does not describe the data, and the errors are no constraint. Lower "
             "k_max, or check the redshift, the shot noise, the bins and the priors."
         )
-    elif freedom and chdtr(freedom, chi2) < _IMPROBABLE:
+    elif freedom and percentile < _IMPROBABLE:
         warnings.append(
             f"{found}, far too low: the data scatter less than their errors, as noiseless or averaged spectra do. "
             "chi2 is then no test of the model."
