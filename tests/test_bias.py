@@ -7,7 +7,8 @@ import urfeld
 from urfeld import ForwardModel, Grid, InputError, ModeSet
 from urfeld.bias.eulerian import eulerian_fields
 from urfeld.field.renormalisation import COUNTERTERM_SHARES, counterterm, sigma13_squared_cube
-from urfeld.mesh.fourier import take, to_fourier
+from urfeld.mesh.fourier import to_fourier
+from urfeld.mesh.spectra import take
 
 
 def test_lagrangian_operators_match_a_direct_sum_over_particles(power):

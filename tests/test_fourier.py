@@ -5,7 +5,7 @@ from jax.test_util import check_grads
 
 import urfeld
 from urfeld import Grid, MeshField, ModeSet
-from urfeld.mesh import fourier
+from urfeld.mesh import fourier, spectra
 from urfeld.mesh.grid import fft_friendly
 
 
@@ -64,9 +64,9 @@ def test_a_mode_set_holds_one_of_each_pair(rng):
     assert np.array_equal(modes.indices[:, : smaller.size], smaller.indices)
 
     values = rng.normal(size=(modes.size, 2)) @ [1, 1j]
-    field = fourier.field_from_values(values, modes, 12)
+    field = spectra.field_from_values(values, modes, 12)
     np.testing.assert_allclose(MeshField(field, 2 * np.pi).modes(modes), values, atol=1e-12)
-    np.testing.assert_allclose(fourier.plane_from_values(values, modes, 12), field[:, :, 0], atol=1e-11)
+    np.testing.assert_allclose(spectra.plane_from_values(values, modes, 12), field[:, :, 0], atol=1e-11)
     assert modes.shell_products(values[None]).sum() == pytest.approx(np.mean(field**2))  # Parseval
 
 

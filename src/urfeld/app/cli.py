@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that --help is instant."""
 
 import contextlib
+import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import urfeld
+from urfeld.app.summaries import print_description, print_field, print_fit, print_measurement
 from urfeld.errors import InputError
 from urfeld.progress import Track
 
@@ -18,7 +20,14 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML file; paths in it are relative to it.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key; repeatable.")]
-Resume = Annotated[bool, typer.Option("--resume", help="Keep a finished run of the same config; else run it.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Keep a finished run of the same settings; else run it.")]
+Box = Annotated[float | None, typer.Option(metavar="L", help="The box in Mpc/h, where the file has none.")]
+LengthUnit = Annotated[str | None, typer.Option(metavar="UNIT", help="Mpc/h, kpc/h, box; or with --h Mpc, kpc.")]
+Hubble = Annotated[float | None, typer.Option("--h", metavar="VALUE", help="For units that hold no h.")]
+Column = Annotated[list[str] | None, typer.Option(metavar="ROLE=NAME", help="As mass=M200c or weight=4; repeatable.")]
+Dataset = Annotated[str | None, typer.Option(metavar="NAME", help="A group of arrays, or a snapshot's particles.")]
+MassBin = Annotated[tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="A cut in log10(M h / Msun).")]
+MeshWindow = Annotated[str | None, typer.Option(metavar="NAME", help="The window that is still in a mesh file.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the results in the output folder.")]
 
 
@@ -53,42 +62,6 @@ def _progress_bars() -> Iterator[Track]:
         yield track
 
 
-def _summarise(result: dict[str, Any], out: Path, beside_sigma8: str = "") -> None:
-    for fit in result["fits"]:
-        model, diagnostics = fit["model"], fit["diagnostics"]
-        print(f"{Path(fit['name']).name}: {diagnostics['tracers']:,} tracers, {fit['metrics']['n_modes']:,} modes")
-        gravity = f"{model['lpt_order']}LPT of {model['particles']}^3 particles"
-        print(
-            f"  cutoff {model['cutoff']:g}, k_max {model['k_max']:g} h/Mpc; "
-            f"{'the supplied matter field' if 'matter' in result['settings'] else gravity}; "
-            f"{model['basis'].title()} bias to order {model['bias_order']}; {model['mesh']}^3 cells"
-        )
-        if not fit["converged"]:
-            print("  did not converge")
-            continue
-        for name, note in (("alpha", ""), ("sigma8", beside_sigma8)):
-            print(f"  {name:6} = {fit['parameters'][name]['mean']:.4f} +- {fit['parameters'][name]['sigma']:.4f}{note}")
-    _conclude(result, out)
-
-
-def _summarise_fit(result: dict[str, Any], out: Path) -> None:
-    from urfeld.app.report import with_error
-    from urfeld.inference.estimate import Estimate
-
-    metrics, diagnostics = result["metrics"], result["diagnostics"]
-    print(f"{metrics['n_bins']} bins up to k = {result['k'][-1]:.3g} h/Mpc; effective size {diagnostics['ess']:,.0f}")
-    if result["converged"]:
-        for name, estimate in result["parameters"].items():
-            print(f"  {name:7} = {with_error(Estimate(**estimate)).replace('±', '+-')}")
-        print("  chi2: best {chi2_min:.1f}, mean {chi2_mean:.1f}, for {n_dof} degrees of freedom".format(**metrics))
-        if metrics["fob"] is not None:
-            projection = "" if metrics["fob_noiseless"] is None else f"; {metrics['fob_noiseless']:.2f} without noise"
-            print("  FoB {fob:.2f} (68 %: {fob_thresholds[0]:.2f}{}), FoM {fom:.3g}".format(projection, **metrics))
-    else:
-        print("  did not converge")
-    _conclude(result, out)
-
-
 def _conclude(result: dict[str, Any], out: Path) -> None:
     for warning in result["warnings"]:
         print(f"warning: {warning}", file=sys.stderr)
@@ -107,7 +80,8 @@ def field(
     """
     with _progress_bars() as track:
         result = urfeld.run_field(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track)
-    _summarise(result, out)
+    print_field(result)
+    _conclude(result, out)
 
 
 @app.command()
@@ -133,7 +107,99 @@ def fit(
     """
     with _progress_bars() as track:
         result = urfeld.run_fit(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track)
-    _summarise_fit(result, out)
+    print_fit(result)
+    _conclude(result, out)
+
+
+def _columns(assignments: list[str] | None) -> dict[str, str | int]:
+    pairs = [assignment.partition("=") for assignment in assignments or []]
+    if not all(role and column for role, _, column in pairs):
+        raise InputError("a column is named as ROLE=NAME or ROLE=NUMBER, such as mass=M200c or x=3.")
+    return {role: int(column) if column.isdecimal() else column for role, _, column in pairs}
+
+
+def _edges(listed: str | None) -> tuple[float, ...] | None:
+    try:
+        return None if listed is None else tuple(map(float, listed.split(",")))
+    except ValueError as error:
+        raise InputError(f"--edges {listed!r} is not a list of numbers. Write it as 0.01,0.02,0.05.") from error
+
+
+@app.command()
+def measure(
+    catalogue: Annotated[Path, typer.Argument(metavar="CATALOGUE", help="A catalogue, a snapshot or a mesh.")],
+    out: Out,
+    box: Box = None,
+    mesh: Annotated[int | None, typer.Option(metavar="N", help="Cells a side: 256, or a mesh file's own.")] = None,
+    window: Annotated[str, typer.Option(metavar="NAME", help="ngp, cic, tsc or pcs.")] = "pcs",
+    interlace: Annotated[bool, typer.Option(help="Use two meshes, whose aliases cancel.")] = True,
+    k_step: Annotated[float | None, typer.Option(metavar="DK", help="Bins this wide from 0, in h/Mpc.")] = None,
+    edges: Annotated[str | None, typer.Option(metavar="K,K,...", help="The bins' edges, in h/Mpc.")] = None,
+    subtract_shot_noise: Annotated[bool, typer.Option("--subtract-shot-noise", help="It is kept by default.")] = False,
+    line_of_sight: Annotated[str | None, typer.Option(metavar="AXIS", help="x, y or z: adds multipoles.")] = None,
+    redshift_space: Annotated[bool, typer.Option("--redshift-space", help="Shift by the velocities first.")] = False,
+    redshift: Annotated[float | None, typer.Option(metavar="Z", help="Where the file has none.")] = None,
+    omega_m: Annotated[float | None, typer.Option(metavar="VALUE", help="For the shift to redshift space.")] = None,
+    bispectrum: Annotated[float | None, typer.Option(metavar="K_MAX", help="Also measure B up to here.")] = None,
+    bispectrum_step: Annotated[float | None, typer.Option(metavar="DK", help="Its bins' width, in h/Mpc.")] = None,
+    length_unit: LengthUnit = None,
+    h: Hubble = None,
+    column: Column = None,
+    dataset: Dataset = None,
+    log_mass: MassBin = None,
+    subhalos: Annotated[bool, typer.Option("--subhalos", help="Keep the subhalos.")] = False,
+    mesh_window: MeshWindow = None,
+    cross: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A second catalogue or mesh; the --cross- options are its own.")
+    ] = None,
+    cross_length_unit: LengthUnit = None,
+    cross_column: Column = None,
+    cross_dataset: Dataset = None,
+    cross_log_mass: MassBin = None,
+    cross_mesh_window: MeshWindow = None,
+    overwrite: Overwrite = False,
+    resume: Resume = False,
+) -> None:
+    """Measure the power spectrum, and the bispectrum, in a periodic box.
+
+    Example: urfeld measure out_14.list --mesh 256 --log-mass 13 14 --out spectrum
+    """
+    options = urfeld.MeasureOptions(
+        box=box, mesh=mesh, window=window, interlace=interlace, edges=_edges(edges), k_step=k_step,
+        subtract_shot_noise=subtract_shot_noise, line_of_sight=line_of_sight, redshift_space=redshift_space,
+        redshift=redshift, Omega_m=omega_m, h=h, bispectrum=bispectrum, bispectrum_step=bispectrum_step,
+    )  # fmt: skip
+    first = urfeld.InputFile(catalogue, length_unit, _columns(column), dataset, log_mass, subhalos, mesh_window)
+    of_second = cross_length_unit, _columns(cross_column), cross_dataset, cross_log_mass
+    if cross is None and (any(of_second) or cross_mesh_window):
+        raise InputError("a --cross- option is given without a second file. Add --cross FILE.")
+    second = cross and urfeld.InputFile(cross, *of_second, subhalos, cross_mesh_window)
+    with _progress_bars() as track:
+        found = urfeld.run_measure(first, out, options, cross=second, overwrite=overwrite, resume=resume, track=track)
+    if found:
+        print_measurement(found)
+    print(f"Results: {out / 'power.txt'}, {out / 'report.html'}")
+
+
+@app.command()
+def info(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A catalogue, a snapshot, a mesh or a spectrum.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    box: Box = None,
+    length_unit: LengthUnit = None,
+    h: Hubble = None,
+    column: Column = None,
+    dataset: Dataset = None,
+) -> None:
+    """Show what is read in a file.
+
+    Example: urfeld info snapshot_004.hdf5
+    """
+    found = urfeld.describe(file, box, length_unit=length_unit, columns=_columns(column), dataset=dataset, h=h)
+    if as_json:
+        print(json.dumps(found, indent=1, allow_nan=False))
+    else:
+        print_description(found)
 
 
 @app.command()
@@ -143,13 +209,16 @@ def demo(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Recover sigma8 from bundled N-body halos."""
+    """Recover sigma8 at the field level, and h and omega_c from the power spectrum, of bundled N-body halos."""
     from urfeld.app.demo import free_folder, run_demo
 
     out = out or free_folder()
     with _progress_bars() as track:
-        result = run_demo(out, overwrite=overwrite, track=track)
-    _summarise(result, out, f"   (true: {result['settings']['cosmology']['sigma8']:.4f})")
+        of_field, of_spectrum = run_demo(out, overwrite=overwrite, track=track)
+    print_field(of_field, f"   (true: {of_field['settings']['cosmology']['sigma8']:.4f})")
+    print("Their power spectrum: ", end="")
+    print_fit(of_spectrum, with_truth=True)
+    _conclude({"warnings": of_field["warnings"], "converged": of_field["converged"] and of_spectrum["converged"]}, out)
 
 
 def main() -> None:

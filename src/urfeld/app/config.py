@@ -15,8 +15,8 @@ from urfeld.cosmology.linear import LinearPower, linear_power
 from urfeld.cosmology.parameters import Cosmology
 from urfeld.errors import InputError, suggest
 from urfeld.inference.priors import Normal, Uniform
+from urfeld.io.boltzmann import read_linear_power, stated_redshift
 from urfeld.io.files import reading
-from urfeld.io.spectra import read_linear_power
 
 _TABLE_TOLERANCE = 0.03  # neutrinos of 0.3 eV raise the sigma8 of a table without them by 2 %
 
@@ -33,6 +33,16 @@ File = Annotated[Path, AfterValidator(_beside_config)]
 Number = Annotated[float, Field(strict=True)]  # a whole number will do; true and "1" will not
 Config = TypeVar("Config", bound=Section)
 Fixed = TypeVar("Fixed", bound=float | str)
+
+
+def agreed(what: str, given: Fixed | None, stated: Fixed | None, tolerance: float = 0.0) -> Fixed | None:
+    """What the config gives or a file states. A number may differ by `tolerance` times itself, or for a redshift 1 + z."""
+    if given is None or stated is None:
+        return stated if given is None else given
+    offset = "redshift" in what
+    if given != stated and (isinstance(given, str) or abs(given - stated) > tolerance * abs(offset + stated)):  # type: ignore[operator]
+        raise InputError(f"{what} is {stated!r} in the file, but {given!r} in the config. Leave it out of the config.")
+    return given
 
 
 class CosmologySection(Section):
@@ -52,7 +62,13 @@ class CosmologySection(Section):
     wa: Number | None = None
     T_cmb: Number | None = None
     linear_power: File | None = None
-    linear_power_redshift: Number = 0.0
+    linear_power_redshift: Number | None = None
+
+    @property
+    def table_redshift(self) -> float:
+        """That of `linear_power`: the config's or the file's, or else 0."""
+        given, stated = self.linear_power_redshift, self.linear_power and stated_redshift(self.linear_power)
+        return agreed(f"the redshift of {self.linear_power}", given, stated, 0.01) or 0.0  # type: ignore[arg-type]
 
     @property
     def states_amplitude(self) -> bool:
@@ -75,16 +91,18 @@ class CosmologySection(Section):
         values = {
             name: value for name, value in asdict(self.build()).items() if value is not None and name not in hidden
         }
-        return values | self.model_dump(
-            mode="json", exclude_none=True, include={"linear_power", "linear_power_redshift"}
-        )
+        table = self.model_dump(mode="json", exclude_none=True, include={"linear_power"})
+        return values | table | {"linear_power_redshift": self.table_redshift}
 
     def table_at(self, redshift: float) -> LinearPower | None:
         """The user's linear spectrum, grown to `redshift`. An amplitude in the config must agree with it."""
         if self.linear_power is None:
             return None
-        cosmology, table = self.build(), read_linear_power(self.linear_power)
-        growth = growth_factor(cosmology, self.linear_power_redshift)
+        cosmology, table = (
+            self.build(),
+            read_linear_power(self.linear_power, self.build() if self.states_amplitude else None),
+        )
+        growth = growth_factor(cosmology, self.table_redshift)
         if self.states_amplitude:
             stated = cosmology.sigma8 or linear_power(cosmology).sigma8
             if abs(table.sigma8 / growth / stated - 1) > _TABLE_TOLERANCE:

@@ -5,7 +5,7 @@ import io
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#d9731a", "#666666"
 _WIDTH = 10.0  # inches
@@ -20,6 +20,11 @@ def new_figure(rows: int, columns: int, height: float, **spacing: float) -> tupl
 
 def title(axes: Any, text: str) -> None:
     axes.set_title(text, fontsize=10, y=1.0, parse_math=False)
+
+
+def log_ticks(low: float, high: float) -> LogLocator:
+    """Enough of them to read an axis of any length."""
+    return LogLocator(subs=range(1, 10) if high < 5 * low else (1, 2, 5) if high < 300 * low else (1,))
 
 
 def as_data_uri(figure: Figure) -> str:

@@ -3,7 +3,7 @@
 import itertools
 from typing import Annotated, Any
 
-from pydantic import Field, StrictInt, StrictStr
+from pydantic import Field, StrictBool, StrictInt, StrictStr
 
 from urfeld.app.config import CosmologySection, File, Number, PriorTable, Section, build_prior
 from urfeld.bias.model import ForwardModel
@@ -16,8 +16,9 @@ _MOST_FITS = 200
 
 class TracerSection(Section):
     file: File
-    box: Number
-    redshift: Number
+    box: Number | None = None
+    redshift: Number | None = None
+    subhalos: StrictBool | None = None
     log_mass: list[Number] | list[tuple[Number, Number]] | None = None
     length_unit: str | None = None
     columns: dict[str, StrictInt | StrictStr] = Field(default_factory=dict)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullLocator
+from matplotlib.ticker import NullLocator
 
-from urfeld.app.drawing import BLUE, GREY, ORANGE, PLAIN, as_data_uri, new_figure, title
+from urfeld.app.drawing import BLUE, GREY, ORANGE, PLAIN, as_data_uri, log_ticks, new_figure, title
 from urfeld.app.report import render
 from urfeld.field.result import FieldFit
-from urfeld.mesh.fourier import plane_from_values
+from urfeld.mesh.spectra import plane_from_values
 from urfeld.progress import Track, silent
 
 _COLUMNS = 3
@@ -38,12 +38,8 @@ def posterior_and_power(fit: FieldFit) -> Figure:
     if shot_noise := fit.diagnostics["shot_noise"]:
         right.axhline(shot_noise, color="black", linestyle="--", linewidth=1, label="Poisson noise")
     right.set(xlabel="k [h/Mpc]", ylabel="P(k) [(Mpc/h)³]", yscale="log")
-    narrow = power.tracers.max() < 300 * power.residual.min()
-    right.yaxis.set(
-        major_locator=LogLocator(subs=(1, 2, 5) if narrow else (1,)),
-        major_formatter=PLAIN,
-        minor_locator=NullLocator(),
-    )
+    ticks = log_ticks(power.residual.min(), power.tracers.max())
+    right.yaxis.set(major_locator=ticks, major_formatter=PLAIN, minor_locator=NullLocator())
     right.margins(y=0.2)
     right.legend(loc="upper right", fontsize=8, frameon=False, ncols=2)
     title(right, "Residual power")

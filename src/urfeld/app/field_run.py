@@ -11,11 +11,13 @@ from urfeld.app.field_report import field_report
 from urfeld.app.output import REPORT, finished_result, input_hashes, require_free, write_result
 from urfeld.cosmology.linear import LinearPower
 from urfeld.cosmology.parameters import Cosmology
+from urfeld.errors import InputError
 from urfeld.field.fit import fit_fields
 from urfeld.field.result import FieldFit
-from urfeld.io.catalogues import read_catalogue
+from urfeld.io.catalogues import CatalogueFile, open_catalogue
 from urfeld.io.meshes import read_mesh
 from urfeld.io.results import field_document
+from urfeld.measure.catalogue import Catalogue
 from urfeld.mesh.field import MeshField
 from urfeld.progress import Track, silent
 
@@ -34,19 +36,31 @@ def _read_mesh(section: MeshSection, box: float) -> MeshField:
     return read_mesh(section.file, box, **section.model_dump(include={"dataset", "window", "axes", "shift"}))
 
 
-def _fit(config: FieldConfig, track: Track) -> list[FieldFit]:
+def _opened(config: FieldConfig) -> tuple[FieldConfig, CatalogueFile]:
+    """The tracers' file, and the config with the box and the redshift that the file states."""
+    tracers = config.tracers
+    reader = tracers.model_dump(include={"length_unit", "columns", "dataset", "redshift"})
+    file = open_catalogue(tracers.file, tracers.box, h=config.cosmology.build().h, **reader)
+    known = {"box": file.box, "redshift": file.redshift}
+    for name, value in known.items():
+        if value is None:
+            raise InputError(f"tracers.{name} is missing, and {tracers.file} does not state it. Add it.")
+    return config.model_copy(update={"tracers": tracers.model_copy(update=known)}), file
+
+
+def _fit(config: FieldConfig, file: CatalogueFile, track: Track) -> list[FieldFit]:
     cosmology, tracers = config.cosmology.build(), config.tracers
-    reader = tracers.model_dump(include={"length_unit", "columns", "dataset"})
-    catalogue = read_catalogue(tracers.file, tracers.box, h=cosmology.h, **reader)
+    catalogue = Catalogue.from_stream(file.stream(subhalos=bool(tracers.subhalos)))
+    assert catalogue.redshift is not None
     return fit_fields(
         [catalogue.in_mass_bin(*edges) for edges in tracers.mass_bins()] or [catalogue],
-        _read_mesh(config.initial, tracers.box),
+        _read_mesh(config.initial, catalogue.box),
         cosmology,
-        redshift=tracers.redshift,
+        redshift=catalogue.redshift,
         models=config.models(),
         options=config.options(),
         initial_redshift=config.initial.redshift,
-        matter=_read_mesh(config.matter, tracers.box) if config.matter else None,
+        matter=_read_mesh(config.matter, catalogue.box) if config.matter else None,
         power=_power_today(config.cosmology, cosmology),
         track=track,
     )
@@ -64,9 +78,9 @@ def _settings(config: FieldConfig) -> dict[str, Any]:
     return settings
 
 
-def _inputs(config: FieldConfig) -> dict[str, Any]:
+def _inputs(config: FieldConfig, tracers: CatalogueFile) -> dict[str, Any]:
     files = {
-        "tracers": config.tracers.file,
+        **{f"tracers {index}" if index else "tracers": path for index, path in enumerate(tracers.layout.files)},
         "initial": config.initial.file,
         "matter": config.matter.file if config.matter else None,
         "linear_power": config.cosmology.linear_power,
@@ -87,11 +101,11 @@ def run_field(
 
     With `resume`, a finished run of the same settings and files is returned as it is.
     """
-    config, out = load_config(Path(config_file), FieldConfig, overrides), Path(out)
+    (config, file), out = _opened(load_config(Path(config_file), FieldConfig, overrides)), Path(out)
     settings = _settings(config)
-    if resume and not overwrite and (document := finished_result(out, settings, _inputs(config))):
+    if resume and not overwrite and (document := finished_result(out, settings, _inputs(config, file))):
         return document
     require_free(out, overwrite or resume)
-    fits = _fit(config, track)
-    document = field_document(fits, settings, _inputs(config))
+    fits = _fit(config, file, track)
+    document = field_document(fits, settings, _inputs(config, file))
     return write_result(out, document, {REPORT: field_report(fits, document, track)}, overwrite or resume)

@@ -37,6 +37,18 @@ def finished_result(out: Path, settings: dict[str, Any], inputs: dict[str, Any])
     return document
 
 
+def origin_notes(record: Mapping[str, Any]) -> list[str]:
+    """The lines of a table's header that say what reproduces it."""
+    return [f"{key}: {json.dumps(value)}" for key, value in record.items()]
+
+
+def is_finished_table(path: Path, record: Mapping[str, Any]) -> bool:
+    """Whether the table exists. One whose header has another `record` is refused."""
+    if path.exists() and not all(note.encode() in path.read_bytes() for note in origin_notes(record)):
+        raise InputError(f"{path} comes from other settings or input files. Choose another --out, or pass --overwrite.")
+    return path.exists()
+
+
 def input_hashes(files: Mapping[str, Path | None]) -> dict[str, Any]:
     found = {role: path for role, path in files.items() if path and path.exists()}
     return {role: {"file": str(path), "sha256": content_hash(path)} for role, path in found.items()}

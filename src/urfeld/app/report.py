@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,3 +35,10 @@ def render(command: str, document: Mapping[str, Any], **content: Any) -> str:
         record=json.dumps(record, indent=2, ensure_ascii=False),
         **content,
     )
+
+
+def joined_pages(command: str, pages: Sequence[str]) -> str:
+    """One page with the content of each of `pages`, which `render` made."""
+    head = re.sub("<title>.*</title>", f"<title>urfeld {command}</title>", pages[0].partition("<main>")[0])
+    bodies = (page.partition("<main>")[2].rpartition("</main>")[0] for page in pages)
+    return f"{head}<main>{'<hr>'.join(bodies)}</main>\n</body>\n</html>\n"

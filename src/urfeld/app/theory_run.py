@@ -1,6 +1,5 @@
 """`urfeld theory`: a model spectrum and its terms."""
 
-import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 from pydantic import Field, StrictInt, StrictStr
 
 from urfeld.app.config import CosmologySection, Number, Section, load_config
-from urfeld.app.output import REPORT, input_hashes, require_free, write_files
+from urfeld.app.output import REPORT, input_hashes, is_finished_table, origin_notes, require_free, write_files
 from urfeld.app.theory_report import theory_report
 from urfeld.cosmology.linear import LinearPower, linear_power
 from urfeld.errors import InputError, require_choice
@@ -111,14 +110,12 @@ def run_theory(
         "settings": config.model_dump(mode="json", exclude_none=True) | {"cosmology": config.cosmology.resolved()},
         "inputs": input_hashes({"linear_power": config.cosmology.linear_power}),
     }
-    origin = f"run: {json.dumps(record)}"
-    if resume and not overwrite and (out / TABLE).exists():
-        if origin.encode() not in (out / TABLE).read_bytes():
-            raise InputError(f"{out / TABLE} comes from other settings. Choose another --out, or pass --overwrite.")
+    if resume and not overwrite and is_finished_table(out / TABLE, record):
         return table
+    record["versions"] = versions()
     noise = f"Poisson's 1 / nbar is {data.shot_noise}" if data.nbar and data.spectrum != "gm" else "it has no 1 / nbar"
     summary = f"P is P_{data.spectrum} at z = {data.redshift:g}; {noise}. k is in h/Mpc, and P in (Mpc/h)^3."
-    notes = [summary, _TERMS, origin, f"versions: {json.dumps(versions())}"]
-    report = theory_report(table, power, config.cosmology.build(), summary, record | {"versions": versions()})
+    notes = [summary, _TERMS, *origin_notes(record)]
+    report = theory_report(table, power, config.cosmology.build(), summary, record)
     write_files(out, {REPORT: report, TABLE: table_text("urfeld-theory/1", notes, table)}, overwrite or resume)
     return table

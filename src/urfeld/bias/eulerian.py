@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from urfeld.bias.model import ForwardModel
 from urfeld.gravity.lpt import Displacement, evolved_density
 from urfeld.mesh.filters import cut_spectrum, deconvolve_spectrum
-from urfeld.mesh.fourier import resize_spectrum, take, to_fourier, to_real
+from urfeld.mesh.fourier import resize_spectrum, to_fourier, to_real
 from urfeld.mesh.grid import Grid
+from urfeld.mesh.spectra import take
 
 
 @functools.partial(jax.jit, static_argnames=("box", "model"))

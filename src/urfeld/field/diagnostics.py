@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import chdtrc
 
 from urfeld.cosmology.linear import LinearPower
-from urfeld.mesh.fourier import field_from_values
 from urfeld.mesh.grid import fft_friendly
 from urfeld.mesh.modes import ModeSet, band_means
+from urfeld.mesh.spectra import field_from_values
 
 _SEARCHED_K = np.geomspace(0.01, 100, 1000)
 

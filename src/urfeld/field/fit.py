@@ -24,8 +24,8 @@ from urfeld.inference.estimate import Estimate
 from urfeld.machine import require_memory
 from urfeld.measure.catalogue import RESAMPLES_PER_PASS, Catalogue
 from urfeld.mesh.field import MeshField
-from urfeld.mesh.fourier import take
 from urfeld.mesh.modes import ModeSet
+from urfeld.mesh.spectra import take
 from urfeld.progress import Track, silent
 
 Tracers = Catalogue | MeshField

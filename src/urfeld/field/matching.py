@@ -8,9 +8,9 @@ from scipy.optimize import minimize
 
 from urfeld.errors import InputError
 from urfeld.mesh.field import MeshField
-from urfeld.mesh.fourier import field_from_values
 from urfeld.mesh.grid import fft_friendly
 from urfeld.mesh.modes import ModeSet
+from urfeld.mesh.spectra import field_from_values
 
 _SEARCH_REACH = 24  # fundamental modes; enough to tell any match from chance
 _SIGNIFICANT = 5.0  # sigmas, for the orientation as given

@@ -1,99 +1,226 @@
-"""Catalogues from npy, HDF5 and text."""
+"""Catalogues from any format that is read, in urfeld's units."""
 
+import glob
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from urfeld.errors import InputError, require_choice, require_positive, suggest
-from urfeld.io.files import reading
-from urfeld.io.tables import LENGTH_UNIT, Columns, Table, column_key, column_place, open_table
+from urfeld.errors import InputError, require_positive
+from urfeld.io.bigfile import block_folders
+from urfeld.io.containers import open_container
+from urfeld.io.files import format_of, reading, within
+from urfeld.io.finders import stated_by, text_layout
+from urfeld.io.gadget import gadget_layout, is_gadget
+from urfeld.io.layout import Layout, length_in_mpc_over_h, mass_in_msun_over_h
+from urfeld.io.roles import POSITION, USUAL_NAMES, VELOCITY, find_roles, require_roles
+from urfeld.io.simulations import bigfile_layout, compaso_layout
+from urfeld.io.tables import LENGTH_UNIT, Columns, array_table
 from urfeld.measure.catalogue import Catalogue
+from urfeld.measure.points import Points, PointStream
 
-_VECTORS = ("position", "positions", "pos", "coordinates", "xyz")
-_ALIASES = {
-    axis: (axis, f"pos{axis}", f"{axis}pos", f"position{axis}", *(f"{vector}{index}" for vector in _VECTORS))
-    for index, axis in enumerate("xyz")
-} | {
-    "mass": ("mass", "masses", "m", "halomass", "mhalo", "mvir", "m200b", "m200m", "m200c", "m200"),
-    "log_mass": ("logmass", "log10mass", "log10m", "logm", "lgm"),
-}
+_IN_A_FOLDER = ("halo_info_*.asdf", "halo_info/halo_info_*.asdf", "*.AHF_halos", "*.0.hdf5", "*.0")
+_SAME_REDSHIFT = 0.01  # in ln(1 + z); codes do not stop exactly at the redshift that names an output
 
 
-def _recognise(table: Table, role: str) -> int | None:
-    places = [i for i, name in enumerate(table.names) if column_key(name) in _ALIASES[role]]
-    exact = [i for i in places if column_key(table.names[i]) == role]
-    places = exact if len(exact) == 1 else places
-    if len(places) > 1 and role in "xyz":
-        found = ", ".join(table.names[i] for i in places)
-        raise InputError(f"{role} could be any of {found}. Choose with `dataset` or `columns`.")
-    return places[0] if len(places) == 1 else None  # of several masses, none is guessed
+def files_of(path: Path) -> list[Path]:
+    """What a path stands for: a file, a bigfile, the parts in a folder, a pattern with *, or NAME for NAME.0."""
+    if path.is_dir() and not block_folders(path):
+        found = next(filter(None, (sorted(path.glob(pattern)) for pattern in _IN_A_FOLDER)), [])
+        if not found:
+            raise InputError(f"{path} is a folder with no bigfile block or parts of a catalogue. Give a file.")
+        return found
+    if path.exists():
+        return [path]
+    matches = sorted(map(Path, glob.glob(str(path)))) if "*" in str(path) else []  # noqa: PTH207
+    return matches or [next((part for end in (".0", ".0.hdf5") if (part := Path(f"{path}{end}")).exists()), path)]
 
 
-def _roles(table: Table, columns: Columns) -> dict[str, int]:
-    """The places of x, y, z, and of the mass or its logarithm where there is one."""
-    columns = dict(columns)
-    if "position" in columns:
-        vector = columns.pop("position")
-        columns |= {axis: vector + i if isinstance(vector, int) else f"{vector}:{i}" for i, axis in enumerate("xyz")}
-    places = {role: column_place(table, column) for role, column in columns.items()}
-    unnamed = {"x": 0, "y": 1, "z": 2} | ({"mass": 3} if len(table.names) == 4 and not columns else {})
-    for role in _ALIASES:
-        if role in places or (role not in "xyz" and places.keys() & {"mass", "log_mass"}):
-            continue
-        place = _recognise(table, role) if any(table.names) else unnamed.get(role)
-        if place is not None and place < len(table.names):
-            places[role] = place
-        elif role in "xyz":
-            found = ", ".join(filter(None, table.names)) or f"{len(table.names)} unnamed ones"
+def _layout_of(path: Path, dataset: str | None, columns: Columns) -> Layout:
+    kind = format_of(path)
+    if kind == "text":
+        return text_layout(path, (*USUAL_NAMES, *columns.values()))
+    container = None if kind == "gadget" else open_container(path, kind)
+    if container is None or is_gadget(container):
+        return gadget_layout(path, container, dataset)
+    if "x_L2com" in container.arrays:
+        return compaso_layout(path, container)
+    if kind == "bigfile":
+        return bigfile_layout(path, container, dataset)
+    arrays = {name: array for name, array in within(container.arrays, dataset).items() if array.shape}
+    table = array_table(arrays, container.units, whole=kind == "asdf")
+    return Layout(kind, [path], [table], **stated_by(container))  # type: ignore[arg-type]
+
+
+def _joined_layout(path: Path, dataset: str | None, columns: Columns) -> Layout:
+    layouts: list[Layout] = []
+    for file in files_of(path):
+        if not any(file in layout.files for layout in layouts):
+            with reading(file):
+                layouts.append(_layout_of(file, dataset, columns))
+    for other in layouts[1:]:
+        if any(
+            getattr(other, key) != getattr(layouts[0], key) for key in ("format", "box", "redshift", "length", "mass")
+        ):
             raise InputError(
-                f"no column holds {role}; it has {found}. Give a table of positions, or name them in `columns`."
+                f"{other.files[0]} has another format, box or redshift than {layouts[0].files[0].name}. Give the parts "
+                "of one catalogue."
             )
-    return places
+    files, tables = ([item for layout in layouts for item in getattr(layout, key)] for key in ("files", "tables"))
+    return replace(layouts[0], files=files, tables=tables)
 
 
-def _in_mpc_over_h(unit: str, box: float, h: float | None) -> float:
-    """The length of `unit`."""
-    sizes = {"mpc/h": 1.0, "kpc/h": 1e-3, "box": box, "mpc": h, "kpc": h and 1e-3 * h}
-    if unit.lower() not in sizes:
-        raise InputError(f"unknown length unit '{unit}'. {suggest(unit, ['Mpc/h', 'kpc/h', 'Mpc', 'kpc', 'box'])}")
-    size = sizes[unit.lower()]
-    if size is None:
-        raise InputError(f"lengths in {unit} need the Hubble parameter; give h.")
-    return size
+def _unit_in(name: str) -> str | None:
+    """What follows a column's name in brackets, or as in x_Mpc."""
+    if bracketed := re.search(r"\[(.+)\]$|\((\D.*|\d+[e^].*)\)$", name):
+        return bracketed[1] or bracketed[2]
+    return found[0].lstrip("_ ") if (found := LENGTH_UNIT.search(name)) else None
 
 
-def read_catalogue(
+@dataclass(frozen=True, eq=False)
+class CatalogueFile:
+    """A catalogue on disk, with what is known before its rows are read. `box` is in Mpc/h."""
+
+    path: Path
+    layout: Layout
+    places: list[dict[str, int]]
+    box: float | None
+    redshift: float | None
+    length: float
+    mass: float | None
+
+    @property
+    def columns(self) -> dict[str, str | int]:
+        """The name, or else the place, of the column that has each role."""
+        return {role: self.layout.tables[0].names[place] or place for role, place in self.places[0].items()}
+
+    def rows(self, velocities: bool = False) -> Iterator[tuple[Points, np.ndarray | None]]:
+        """Every row, a chunk at a time, with which of them are subhalos where that is known."""
+        files, done, no_parent = self.layout.files, 0, None
+        for index, (table, places) in enumerate(zip(self.layout.tables, self.places, strict=True)):
+            wanted = {role: place for role, place in places.items() if velocities or role not in VELOCITY}
+            one_each = len(files) == len(self.places)
+            with reading(files[index] if one_each else files[0]):
+                done *= not one_each
+                for chunk in table.chunks(list(wanted.values())):
+                    values = dict(zip(wanted, chunk, strict=True))
+                    if any(column.dtype.kind not in "fiu" for column in chunk):
+                        raise InputError("its columns are not real numbers. Choose with `dataset` or `columns`.")
+                    (points := self._points(values)).require_valid(done)
+                    done += len(points.positions)
+                    if "parent" in values and no_parent is None:
+                        # AHF marks a host by -1 where it counts its halos from 0, and otherwise by 0.
+                        no_parent = 0 if self.layout.format == "ahf" and values["parent"].min() >= 0 else -1
+                    yield points, values["parent"] != no_parent if "parent" in values else None
+
+    def _points(self, values: dict[str, np.ndarray]) -> Points:
+        def vectors(roles: tuple[str, ...], unit: float | None) -> np.ndarray | None:
+            if unit is None or not values.keys() >= set(roles):
+                return None
+            single = unit == 1 and all(
+                values[role].dtype.itemsize == 4 and values[role].dtype.kind == "f" for role in roles
+            )
+            stacked = np.stack([values[role] for role in roles], axis=1, dtype=np.float32 if single else np.float64)
+            return stacked if unit == 1 else np.multiply(stacked, unit, out=stacked)
+
+        if "scale" in values and np.any(abs(values["scale"] * (1 + (self.layout.redshift or 0)) - 1) > 1e-4):
+            raise InputError("its rows are at several redshifts, as in a tree file. Give the hlist of one.")
+        with np.errstate(over="ignore"):  # a mass taken for its logarithm is refused as infinite
+            mass = 10.0 ** values["log_mass"].astype(float) if "log_mass" in values else values.get("mass")
+        positions, weights = vectors(POSITION, self.length), values.get("weight")
+        assert positions is not None
+        return Points(
+            positions,
+            None if mass is None or self.mass is None else np.multiply(mass, self.mass, dtype=float),
+            vectors(VELOCITY, self.layout.velocity),
+            None if weights is None else np.array(weights, float),
+        )
+
+    def stream(self, *, subhalos: bool = False, velocities: bool = False) -> PointStream:
+        """The points, without subhalos unless they are asked for."""
+        if self.box is None:
+            raise InputError(f"{self.path} does not say how large its box is. Give the box size in Mpc/h.")
+
+        def read() -> Iterator[Points]:
+            for points, are_subhalos in self.rows(velocities):
+                yield points if subhalos or are_subhalos is None else points.subset(~are_subhalos)
+
+        return PointStream(read, self.box, str(self.path), self.redshift, self.layout.Omega_m)
+
+
+def _agreed_box(given: float | None, layout: Layout, length: float, length_unit: str | None) -> float | None:
+    """A plain table's attributes may be in any unit, so there the box that is given wins."""
+    is_plain = layout.length is None
+    stated = layout.box and layout.box * (1 if is_plain and str(length_unit).lower() == "box" else length)
+    if given and stated and not is_plain and not math.isclose(given, stated, rel_tol=1e-4):
+        hint = (
+            "Its lengths may be in another unit: set length_unit."
+            if abs(math.log10(given / stated)) > 2
+            else "Leave it out."
+        )
+        raise InputError(f"its box is {stated:.7g} Mpc/h, but {given:g} was given. {hint}")
+    return given or stated or None
+
+
+def open_catalogue(
     path: str | Path,
-    box: float,
+    box: float | None = None,
     *,
     length_unit: str | None = None,
     columns: Columns | None = None,
     dataset: str | None = None,
     h: float | None = None,
-) -> Catalogue:
-    """The positions, and masses [Msun/h] if there are any, of the points in a box of side `box` [Mpc/h].
-
-    `columns` maps "x", "y", "z" (or "position"), and "mass" or "log_mass", to names or to places counted from
-    0; common names need none. `dataset` picks an HDF5 dataset or group. `length_unit` is "Mpc/h", "kpc/h",
-    "box", or with `h` "Mpc" or "kpc"; it defaults to the unit in the column's name, or else to Mpc/h.
-    """
+    redshift: float | None = None,
+) -> CatalogueFile:
+    """Understand a catalogue without reading its rows. The arguments are those of `read_catalogue`."""
     path, columns = Path(path), columns or {}
-    require_positive("the box size", box)
-    for role in columns:
-        require_choice("entry of `columns`", role, [*_ALIASES, "position"])
-    expected = (*_ALIASES["x"], "y", "z", *_ALIASES["mass"], *_ALIASES["log_mass"], *columns.values())
-    with reading(path), open_table(path, dataset, expected) as table:
-        places = _roles(table, columns)
-        values = dict(zip(places, table.load(list(places.values())), strict=True))
-        if len({len(column) for column in values.values()}) > 1 or any(
-            c.dtype.kind not in "fiu" for c in values.values()
+    require_roles(columns)
+    for name, value in (("the box size", box), ("h", h), ("1 + redshift", None if redshift is None else 1 + redshift)):
+        if value is not None:
+            require_positive(name, value)
+    layout = _joined_layout(path, dataset, columns)
+    with reading(layout.files[0]):
+        places = [find_roles(table, layout.columns, columns) for table in layout.tables]
+        names, h = {role: layout.tables[0].names[place] for role, place in places[0].items()}, h or layout.h
+        if length_unit is None and layout.length is not None:
+            length = layout.length
+        else:
+            length = length_in_mpc_over_h(length_unit or _unit_in(names["x"]) or "Mpc/h", box or layout.box, h)
+        mass = mass_in_msun_over_h(_unit_in(names.get("mass", "")) or "", h)
+        if mass is None:
+            layout = replace(layout, notes=(*layout.notes, f"{names['mass']} is left out, since it needs h."))
+        if (
+            redshift is not None
+            and layout.redshift is not None
+            and abs(math.log((1 + redshift) / (1 + layout.redshift))) > _SAME_REDSHIFT
         ):
-            raise InputError(
-                "its columns differ in length or are not real numbers. Choose with `dataset` or `columns`."
-            )
-        stated = LENGTH_UNIT.search(table.names[places["x"]])
-        unit = length_unit or (stated[2] + "/h" * bool(stated[1] or stated[3]) if stated else "Mpc/h")
-        positions = np.stack([values[axis] for axis in "xyz"], axis=1, dtype=np.float64) * _in_mpc_over_h(unit, box, h)
-        with np.errstate(over="ignore"):  # a mass taken for its logarithm is refused as infinite
-            mass = 10.0 ** values["log_mass"].astype(float) if "log_mass" in values else values.get("mass")
-    return Catalogue(positions, box, None if mass is None else mass.astype(float), str(path))
+            raise InputError(f"its redshift is {layout.redshift:.5g}, but {redshift:g} was given. Leave it out.")
+        box, redshift = _agreed_box(box, layout, length, length_unit), layout.redshift if redshift is None else redshift
+    return CatalogueFile(path, layout, places, box, redshift, length, mass and mass * layout.mass)
+
+
+def read_catalogue(
+    path: str | Path,
+    box: float | None = None,
+    *,
+    length_unit: str | None = None,
+    columns: Columns | None = None,
+    dataset: str | None = None,
+    h: float | None = None,
+    redshift: float | None = None,
+    subhalos: bool = False,
+    velocities: bool = False,
+) -> Catalogue:
+    """The positions, and masses [Msun/h] if there are any, of the points in a periodic box.
+
+    `box` [Mpc/h] and `redshift` default to the file's. `columns` maps "x", "y", "z" (or "position"), "mass" or
+    "log_mass", "vx", "vy", "vz" (or "velocity"), "weight" and "parent" to names or to places counted from 0; common
+    names need none. `dataset` picks a group of arrays, or a snapshot's particles. `length_unit` is "Mpc/h", "kpc/h",
+    "box", or with `h` "Mpc" or "kpc"; it defaults to the format's, or to that in the column's name, or to Mpc/h.
+    `subhalos` and `velocities` are read only when asked for.
+    """
+    file = open_catalogue(path, box, length_unit=length_unit, columns=columns, dataset=dataset, h=h, redshift=redshift)
+    return Catalogue.from_stream(file.stream(subhalos=subhalos, velocities=velocities))

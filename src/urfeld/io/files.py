@@ -1,6 +1,8 @@
 """What every reader shares: telling formats apart, and turning failures into messages."""
 
 import contextlib
+import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,12 @@ import numpy as np
 
 from urfeld.errors import InputError
 
-_SIGNATURES = {b"\x93NUMPY": "npy", b"\x89HDF": "hdf5"}
+_SIGNATURES = {
+    b"\x93NUMPY": "npy", b"\x89HDF": "hdf5", b"PK\x03\x04": "npz", b"SIMPLE  =": "fits", b"PAR1": "parquet",
+    b"#ASDF": "asdf", b'{"': "json", b"{\n": "json", b"{\r": "json",
+    # The length of Gadget's first record, in either byte order: a header, or in format 2 a label.
+    **{size.to_bytes(4, order): "gadget" for size in (256, 8) for order in ("little", "big")},  # type: ignore[arg-type]
+}  # fmt: skip
 _SUFFIXES = {".npy": "npy", ".h5": "hdf5", ".hdf5": "hdf5", ".hdf": "hdf5"}
 
 
@@ -23,47 +30,53 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise (error if str(error).startswith(str(path)) else InputError(f"{path}: {error}")) from error.__cause__
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not UTF-8 text, nor a binary format that is read here. Save it as UTF-8."
         ) from error
     except (PermissionError, IsADirectoryError) as error:
         raise InputError(f"{path} cannot be opened: {error.strerror}. Give a readable file.") from error
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"{path} is truncated or damaged ({error}). Write or copy it again.") from error
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"{path} is truncated or damaged ({cause}). Write or copy it again.") from error
 
 
 def format_of(path: Path) -> str:
-    """ "npy", "hdf5" or "text", from the first bytes or else the suffix."""
+    """The container, from the first bytes or else the suffix. A folder is a "bigfile", and the rest is "text"."""
+    if path.is_dir():
+        return "bigfile"
     with path.open("rb") as stream:
-        start = stream.read(8)
-    if start.startswith((b"PK\x03\x04", b"\x1f\x8b")):
-        raise InputError("it is an archive (npz, zip or gzip). Unpack it, or save the array as npy or HDF5.")
+        start = stream.read(9)
+    if start.startswith(b"\x1f\x8b"):
+        raise InputError("it is compressed with gzip. Unpack it.")
     known = (name for signature, name in _SIGNATURES.items() if start.startswith(signature))
     return next(known, _SUFFIXES.get(path.suffix.lower(), "text"))
 
 
-def open_npy(path: Path) -> np.ndarray:
-    """The array as a memory map. Python objects are refused, never unpickled."""
+@contextlib.contextmanager
+def without_pickles() -> Iterator[None]:
     try:
-        return np.lib.format.open_memmap(path, mode="r")
+        yield
     except ValueError as error:
-        if "Python objects" in str(error):
+        if "Python objects" in str(error) or "allow_pickle" in str(error):
             raise InputError(
                 "it holds pickled Python objects, which are never loaded. Save a numeric array."
             ) from error
         raise
 
 
-def hdf5_datasets(file: Any, within: str | None) -> dict[str, Any]:
-    """The datasets of an open HDF5 file by path: all, or those at or below `within`."""
-    found: dict[str, Any] = {}
-    file.visititems(lambda name, item: found.update({name: item}) if hasattr(item, "shape") else None)
-    if within is None:
-        return found
-    prefix = within.strip("/") + "/"
-    chosen = {name: item for name, item in found.items() if f"{name}/".startswith(prefix)}
+def open_npy(path: Path) -> np.ndarray:
+    """The array as a memory map. Python objects are refused, never unpickled."""
+    with without_pickles():
+        return np.lib.format.open_memmap(path, mode="r")
+
+
+def within(arrays: dict[str, Any], dataset: str | None) -> dict[str, Any]:
+    """Of arrays by their path, all, or those at or below `dataset`."""
+    if dataset is None:
+        return arrays
+    chosen = {name: item for name, item in arrays.items() if f"{name}/".startswith(dataset.strip("/") + "/")}
     if not chosen:
-        raise InputError(f"there is no dataset '{within}'. Use one of: {', '.join(found)}.")
+        raise InputError(f"there is no dataset '{dataset}'. Use one of: {', '.join(arrays)}.")
     return chosen

@@ -1,4 +1,4 @@
-"""Fields on a grid from npy, HDF5 and bigfile."""
+"""Fields on a grid from npy, npz, HDF5 and bigfile."""
 
 import math
 from pathlib import Path
@@ -7,24 +7,41 @@ from typing import Any
 import numpy as np
 
 from urfeld.errors import InputError
-from urfeld.io.bigfile import read_block
-from urfeld.io.files import format_of, hdf5_datasets, open_npy, reading
+from urfeld.io.containers import Container, open_container
+from urfeld.io.files import format_of, reading, within
 from urfeld.machine import require_memory
 from urfeld.mesh.field import MeshField
-from urfeld.mesh.fourier import field_from_half_complex
+from urfeld.mesh.spectra import field_from_half_complex
 
 
-def _read_hdf5(path: Path, dataset: str | None) -> tuple[np.ndarray, dict[str, Any]]:
-    import h5py
+def cubes_in(container: Container, dataset: str | None) -> dict[str, Any]:
+    """The arrays of three dimensions, or a bigfile's "Field" alone."""
+    cubes = {name: array for name, array in within(container.arrays, dataset).items() if len(array.shape) == 3}
+    return {"Field": cubes["Field"]} if "Field" in cubes else cubes
 
-    with h5py.File(path, "r") as file:
-        cubes = {name: item for name, item in hdf5_datasets(file, dataset).items() if item.ndim == 3}
-        if len(cubes) != 1:
-            advice = f"Choose one of {', '.join(cubes)} with `dataset`." if cubes else "Store the field as (n, n, n)."
-            raise InputError(f"it has {len(cubes)} three-dimensional datasets. {advice}")
-        (cube,) = cubes.values()
-        require_memory(cube.nbytes, "this mesh", "Supply it on a coarser grid, or as npy, which is read in parts.")
-        return cube[...], {**file.attrs, **cube.attrs}
+
+def _values(container: Container, kind: str, dataset: str | None) -> tuple[np.ndarray, dict[str, Any]]:
+    """The one mesh, and the attributes that apply to it."""
+    arrays = cubes_in(container, dataset)
+    if not arrays and kind in ("npy", "bigfile"):  # a flat block is a cube, and npy has nothing else to offer
+        arrays = within(container.arrays, dataset)
+        arrays = {"Field": arrays["Field"]} if "Field" in arrays else arrays
+    if len(arrays) != 1:
+        advice = f"Choose one of {', '.join(arrays)} with `dataset`." if arrays else "Store the field as (n, n, n)."
+        raise InputError(
+            f"it has {len(arrays)} {'blocks' if kind == 'bigfile' else 'three-dimensional datasets'}. {advice}"
+        )
+    ((name, array),) = arrays.items()
+    if kind != "npy":
+        size = math.prod(array.shape) * array.dtype.itemsize * (3 if array.dtype.kind == "c" else 1)
+        require_memory(size, "this mesh", "Supply it on a coarser grid, or as npy, which is read in parts.")
+    values, n = array[...], array.shape[0]
+    if kind == "bigfile" and values.ndim == 1:
+        values = values.reshape((round(math.cbrt(n)),) * 3)
+    elif kind == "bigfile" and values.dtype.kind == "c" and values.shape == (n, n, n // 2 + 1):
+        values = field_from_half_complex(values)
+    owners = (path.rpartition("/") for path in container.attributes)
+    return values, {key: container.attributes[f"{owner}/{key}"] for owner, _, key in owners if owner in ("", name)}
 
 
 def _stated_window(attributes: dict[str, Any]) -> str | None:
@@ -37,34 +54,29 @@ def _stated_window(attributes: dict[str, Any]) -> str | None:
 
 def read_mesh(
     path: str | Path,
-    box: float,
+    box: float | None = None,
     *,
     dataset: str | None = None,
     window: str | None = None,
     axes: str = "xyz",
     shift: tuple[float, float, float] = (0.0, 0.0, 0.0),
 ) -> MeshField:
-    """A density on a grid in a box of side `box` [Mpc/h]. An npy file is mapped, not loaded.
+    """A density on a grid in a box of side `box` [Mpc/h], by default the file's. An npy file is mapped, not loaded.
 
-    `dataset` picks an HDF5 dataset or a bigfile block. `window` is the assignment window still in the values
-    ("none" for none); it defaults to what the file says. `axes` is the order of the array's axes, and `shift`
-    the position of its first element in Mpc/h.
+    `dataset` picks an array or a bigfile block. `window` is the assignment window still in the values ("none" for
+    none); it defaults to what the file says. `axes` is the order of the array's axes, and `shift` the position of
+    its first element in Mpc/h.
     """
-    path = Path(path)
-    attributes: dict[str, Any] = {}
-    with reading(path):
-        if path.is_dir():
-            values, attributes = read_block(path, dataset)
-            n = len(values)
-            if values.dtype.kind == "c" and values.shape == (n, n, n // 2 + 1):
-                require_memory(3 * values.nbytes, "this mesh", "Supply it on a coarser grid.")
-                values = field_from_half_complex(values)
-        elif (kind := format_of(path)) == "text":
+    with reading(path := Path(path)):
+        if (kind := format_of(path)) not in ("npy", "npz", "hdf5", "bigfile"):
             raise InputError("it is not a mesh in a known format. Give an npy file, an HDF5 file or a bigfile folder.")
-        else:
-            values, attributes = _read_hdf5(path, dataset) if kind == "hdf5" else (open_npy(path), {})
+        values, attributes = _values(open_container(path, kind), kind, dataset)
         stated = np.ravel(attributes.get("BoxSize", []))
-        for side in stated.tolist() if stated.dtype.kind in "fiu" else []:
+        sides = stated.tolist() if stated.dtype.kind in "fiu" else []
+        if box is None and not sides:
+            raise InputError("it does not say how large its box is. Give the box size in Mpc/h.")
+        box = sides[0] if box is None else box
+        for side in sides:
             if not any(math.isclose(side, box * unit, rel_tol=1e-4) for unit in (1, 1000)):
                 raise InputError(
                     f"its BoxSize is {side:g}, but the box was given as {box:g} Mpc/h. Correct the box size."

@@ -1,83 +1,271 @@
-"""Tabulated spectra."""
+"""Tabulated spectra, measured or linear, from any format that is read, in urfeld's units."""
 
+import json
+import math
 import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from urfeld.cosmology.linear import LinearPower
 from urfeld.errors import InputError, require_choice
+from urfeld.io.containers import open_container
 from urfeld.io.files import format_of, open_npy, reading
-from urfeld.io.tables import Columns, Table, column_key, column_place, open_table
-from urfeld.io.text import read_text
+from urfeld.io.finders import stated_by
+from urfeld.io.tables import Columns, Table, array_table, column_key, column_place, text_table
+from urfeld.io.text import TextTable, read_text
+from urfeld.measure.bins import Bins
 
-_LEAST_RANGE = (0.01, 1.0)  # h/Mpc; sigma8 then rests on the table, not on its extrapolation
-_ROLES = ("k", "P", "sigma", "k_low", "k_high")
-_K_NAMES = ("k", "kmean", "kavg", "keff", "kcen", "kcenter", "kcentre", "kmid", "kh")
-_P_NAMES = ("p", "pk", "power", "pofk", "p0")
-_OTHER_NAMES = ("sigma", "error", "err", "modes", "nmodes", "nk", "pgg", "pgm", "pmm", "pkgg", "pkgm", "pkmm")
-_WITHOUT_H = re.compile(r"[\[(][^h]*mpc[^h]*[\])]$", re.IGNORECASE)
+POWER_FORMAT = "urfeld-power/1"
 
-
-def read_linear_power(path: str | Path) -> LinearPower:
-    """A text table of k [h/Mpc] and the linear P(k) [(Mpc/h)^3]: the columns so named, or the first two."""
-    with reading(Path(path)):
-        table = read_text(Path(path))
-        initials = ([name[:1].lower() for name in names] for names in table.headers())
-        named = ([row.index("k"), row.index("p")] for row in initials if row.count("k") == row.count("p") == 1)
-        k, values = table.columns(next(named, [0, 1]))
-        power = LinearPower(k, values)
-        if power.k[0] > _LEAST_RANGE[0] or power.k[-1] < _LEAST_RANGE[1]:
-            raise InputError(
-                f"it covers {power.k[0]:.3g} <= k <= {power.k[-1]:.3g} h/Mpc. If it is truncated, copy it again; "
-                f"it must reach from {_LEAST_RANGE[0]:g} to {_LEAST_RANGE[1]:g} at least."
-            )
-    return power
+_NAMES = {
+    "k": ("k", "kmean", "kavg", "keff", "ks", "kcen", "kcenter", "kcentre", "kmid", "kh", "wavenumber"),
+    "P": ("p", "pk", "power", "pofk", "p0", "power0"),
+    "modes": ("modes", "nmodes", "nk"),
+    "k_low": ("klow", "kmin"),
+    "k_high": ("khigh", "kmax"),
+    "sigma": (),  # only when it is asked for
+}
+_OF_A_SPECTRUM = {name: (f"p{name}", f"pk{name}") for name in ("gg", "gm", "mm")}
+_EXPECTED = [
+    name for names in (*_NAMES.values(), *_OF_A_SPECTRUM.values(), ("sigma", "error", "err")) for name in names
+]
+_WITHOUT_H = re.compile(r"(?<!h/)(?<!h )(?<!h\^-1 )(?<!h\^-1)mpc(?!.*h)", re.IGNORECASE)
+_NOT_A_POWER = re.compile(r"log|ln|delta|kp|k\dp|sig|err|.*modes|nk$|pk?(gg|gm|mm)$")
 
 
-def _place_of(table: Table, role: str, spectrum: str, taken: list[int]) -> int:
-    """The one column with a usual name for `role`; without names, the first that is not taken."""
-    keys = [column_key(name) for name in table.names]
-    usual = [("k",), _K_NAMES] if role == "k" else [(f"p{spectrum}", f"pk{spectrum}"), _P_NAMES]
-    for names in usual:
+@dataclass(frozen=True, eq=False)
+class SpectrumFile:
+    """`table` has "k" [h/Mpc] and "P" [(Mpc/h)^3], and any of "sigma", "modes" (k and -k), "k_low" and "k_high".
+
+    The rest is None where the file does not say. `columns` tells where each was read.
+    """
+
+    format: str
+    table: dict[str, np.ndarray]
+    columns: dict[str, str | int] = field(default_factory=dict)
+    box: float | None = None
+    redshift: float | None = None
+    nbar: float | None = None
+    shot_noise: str | None = None
+    line_of_sight: str | None = None
+
+    @property
+    def empty(self) -> np.ndarray:
+        """The rows with no mode, or with k = 0 alone."""
+        return (self.table["k"] == 0) | (self.table.get("modes", np.nan) == 0)
+
+    @property
+    def k(self) -> np.ndarray:
+        """Without the empty rows."""
+        return self.table["k"][~self.empty]
+
+    @property
+    def power(self) -> np.ndarray:
+        return self.table["P"][~self.empty]
+
+
+def _named_place(table: Table, *preferences: tuple[str, ...]) -> int | None:
+    keys = ["kh" if name.lower() == "k/h" else column_key(name) for name in table.names]
+    for names in preferences:
         if len(places := [place for place, key in enumerate(keys) if key in names]) == 1:
             return places[0]
-    free = [place for place in range(len(keys)) if place not in taken]
-    if free and (not any(keys) or (len(keys) == 2 and keys[free[0]] not in _OTHER_NAMES)):
-        return free[0]
-    found = ", ".join(table.names) if any(keys) else "too few columns"
-    raise InputError(f"no single column holds {role}; it has {found}. Name it, as in columns = {{ k = 0, P = 1 }}.")
+    return None
 
 
-def read_spectrum(path: str | Path, columns: Columns | None = None, spectrum: str = "gg") -> dict[str, np.ndarray]:
-    """The columns "k" [h/Mpc] and "P" [(Mpc/h)^3] of a table in text, npy or HDF5.
+def _places(table: Table, columns: Columns, spectrum: str | None) -> dict[str, int]:
+    """Those that the user names, then those with usual names; k and P may also go by their order."""
+    places = {role: column_place(table, column) for role, column in columns.items()}
+    own = [_OF_A_SPECTRUM[name] for name in ([spectrum] if spectrum else _OF_A_SPECTRUM)]
+    for role, names in _NAMES.items():
+        found = _named_place(table, *(own if role == "P" else []), names[:1], names)
+        free = [place for place in range(len(table.names)) if place not in places.values()]
+        if found is None and role in ("k", "P") and role not in places:
+            by_order = not any(table.names) or len(table.names) == 2
+            if not (free and by_order) or _NOT_A_POWER.match(column_key(table.names[free[0]])):
+                listed = ", ".join(table.names) if any(table.names) else "too few columns"
+                raise InputError(
+                    f"no single column holds {role}; it has {listed}. Name it, as in columns = {{ k = 0, P = 1 }}."
+                )
+            found = free[0]
+        if found in free:
+            places.setdefault(role, found)  # type: ignore[arg-type]
+    if "P" not in places or len(set(places.values())) < len(places):
+        raise InputError("two quantities are read from one column. Give each its own in `columns`.")
+    for role in ("k", "P"):
+        if _WITHOUT_H.search(table.names[places[role]]):
+            raise InputError(f"its column {table.names[places[role]]} has no h. Convert to h/Mpc and (Mpc/h)^3.")
+    return places
 
-    `columns` maps those, and "sigma", "k_low" and "k_high" if wanted, to names or to places counted from 0. k and P
-    are otherwise found by their names, or are the first two columns. `spectrum` picks among P_gg, P_gm and P_mm.
+
+def _from_table(kind: str, table: Table, columns: Columns, spectrum: str | None) -> SpectrumFile:
+    places = _places(table, columns, spectrum)
+    loaded = table.load(list(places.values()))
+    if any(column.dtype.kind not in "fiuc" for column in loaded):
+        raise InputError("its columns are not numbers. Save k and P as plain floats.")
+    values = {role: column.real.astype(float) for role, column in zip(places, loaded, strict=True)}
+    power = values["P"][np.isfinite(values["P"])]
+    guessed = "P" not in columns and not any(table.names) and len(table.names) > 2
+    if guessed and len(power) > 4 and np.mean(np.diff(power) > 0) > 0.8:
+        raise InputError(
+            "its columns have no names, and the second rises as k or a count of modes does. Say which is which, "
+            "as in columns = { k = 0, P = 2 }."
+        )
+    return SpectrumFile(kind, values, {role: table.names[place] or place for role, place in places.items()})
+
+
+def _own(text: TextTable, table: Table, columns: Columns, spectrum: str | None) -> SpectrumFile:
+    """A cross spectrum's file also has the two auto spectra, which stand for gg and mm in that order."""
+    if (found := text.preamble[0].split()[-1]) != POWER_FORMAT:
+        raise InputError(f"its format is {found!r}, not '{POWER_FORMAT}'. If a later urfeld wrote it, upgrade.")
+    facts = json.loads(next((line[9:] for line in text.preamble if line.startswith("# facts: ")), ""))
+    is_cross = len(facts["nbar"]) > 1
+    if spectrum == "gm" and not is_cross:
+        raise InputError("it holds an auto spectrum, not P_gm. Measure with --cross.")
+    default = {"gg": "P_11", "mm": "P_22"}.get(spectrum or "", "P") if is_cross else "P"
+    file = _from_table(POWER_FORMAT, table, {"P": default, **columns}, None)
+    if len(file.table["k"]) != facts["rows"]:
+        raise InputError(
+            f"its header counts {facts['rows']} rows, and it has {len(file.table['k'])}. Measure it again."
+        )
+    nbar = facts["nbar"][file.columns["P"] == "P_22"]
+    noise = facts["shot_noise"] if nbar else "neglected" if spectrum == "mm" else None
+    return replace(
+        file, nbar=nbar, shot_noise=noise, **{key: facts[key] for key in ("box", "redshift", "line_of_sight")}
+    )
+
+
+def _power_i4(path: Path, text: TextTable) -> SpectrumFile:
+    """Its first line has N and the shot noise; its powers lack (2 pi)^3, and it counts only one of k and -k."""
+    count, noise = (
+        float(word.lower().replace("d", "e")) * unit
+        for word, unit in zip(text.first_row, (1, (2 * np.pi) ** 3), strict=True)
+    )
+    rows = read_text(path, skip=len(text.preamble) + 1)
+    centres, k, power, modes = rows.columns([0, 1, 2, rows.width - 1])
+    half = np.median(np.diff(centres)) / 2 if len(centres) > 1 else centres[0] / 2
+    table = {
+        "k": k,
+        "P": power * (2 * np.pi) ** 3,
+        "modes": 2 * modes,
+        "k_low": centres - half,
+        "k_high": centres + half,
+    }
+    box = float(f"{math.cbrt(count * noise):.6g}") if noise > 0 else None
+    return SpectrumFile("poweri4", table, {"k": 1, "P": 2}, box, None, 1 / noise if noise > 0 else None, "included")
+
+
+def _is_power_i4(path: Path, text: TextTable) -> bool:
+    if text.preamble or text.width != 2 or not text.first_row[0].isdigit():
+        return False
+    with path.open(encoding="utf-8-sig") as stream:
+        return len([stream.readline(), stream.readline()][1].split()) in (4, 6)
+
+
+def _with_pylians_bins(file: SpectrumFile) -> SpectrumFile:
+    """Pylians lists the mean k of the bins from n to n + 1 fundamentals, which gives the box away."""
+    k, means = file.table["k"][:8], Bins.even(2 * np.pi, 8, start=1).mean_k
+    if len(k) < 8 or not k[0] > 0 or not np.allclose(k / k[0], means / means[0], 2e-5):
+        return file
+    box = float(f"{2 * np.pi * np.mean(means / k):.5g}")
+    bins = Bins.even(box, len(file.table["k"]), start=1)
+    return replace(file, format="pylians", table={"k_low": bins.low, "k_high": bins.high} | file.table, box=box)
+
+
+def class_redshift(text: TextTable) -> float | None:
+    """What the header of CLASS says, which also counts the rows."""
+    header = "\n".join(text.preamble)
+    stated = re.search(r"number of wavenumbers equal to (\d+)", header)
+    if stated and (rows := len(text.columns([0])[0])) != int(stated[1]):
+        raise InputError(f"its header counts {stated[1]} rows, and it has {rows}. Write or copy it again.")
+    found = re.search(r"at redshift z=([-+\d.eE]+)", header)
+    return float(found[1]) if found and stated else None
+
+
+def is_transfer(text: TextTable) -> bool:
+    """CAMB's table of k/h and the transfer functions, of which the first two are equal on large scales."""
+    if any({"cdm", "baryon"} <= set(map(str.lower, names)) for names in text.headers()):
+        return True
+    return (
+        text.width == 13
+        and not text.headers()
+        and text.first_row[1][:5] == text.first_row[2][:5] == text.first_row[6][:5]
+    )
+
+
+def _from_text(path: Path, columns: Columns, spectrum: str | None) -> SpectrumFile:
+    text = read_text(path)
+    if _is_power_i4(path, text):
+        return _power_i4(path, text)
+    if is_transfer(text):
+        raise InputError("it holds CAMB's transfer functions, not a spectrum. It can serve as cosmology.linear_power.")
+    table = text_table(text, (*_EXPECTED, *columns.values()))
+    if not any(table.names) and text.headers() and not ("k" in columns and "P" in columns):
+        nearest = text.headers()[0]  # unusual names must not pass for no names, but two words may be a title
+        if text.width > 2 or column_key(nearest[0]).startswith("k") or nearest[0].lower() == "k/h":
+            table = replace(table, names=nearest)
+    if text.preamble and text.preamble[0].startswith("# format: urfeld-power"):
+        return _own(text, table, columns, spectrum)
+    file = _from_table("text" if text.delimiter is None else "csv", table, columns, spectrum)
+    if (redshift := class_redshift(text)) is not None:
+        return replace(file, format="class", redshift=redshift)
+    return replace(file, format="camb") if file.columns["k"] == "k/h" else _with_pylians_bins(file)
+
+
+def _from_nbodykit(path: Path) -> SpectrumFile:
+    """The result of FFTPower or a BinnedStatistic: its monopole, or its mean over mu."""
+
+    def decoded(entry: dict[str, Any]) -> Any:
+        if "__complex__" in entry:
+            return entry["__complex__"][0]
+        if "__dtype__" not in entry:
+            return entry
+        values = np.array(entry["__data__"], float)
+        names = entry["__dtype__"]
+        return values if isinstance(names, str) else {name[0]: values[..., i] for i, name in enumerate(names)}
+
+    try:
+        document = json.loads(path.read_bytes(), object_hook=decoded)
+        attributes, found = document.get("attrs", {}), document.get("power") or document["data"]
+        rows = {name: np.reshape(values, (len(values), -1)) for name, values in found.items()}
+        modes = np.nan_to_num(rows["modes"])
+        means = {
+            role: np.nansum(rows[name] * modes, axis=1) / np.where(modes.any(axis=1), modes.sum(axis=1), np.nan)
+            for role, name in (("k", "k"), ("P", "power" if "power" in rows else "power_0"))
+        }
+        edges = np.ravel(document["edges"][0] if isinstance(document["edges"], list) else document["edges"])
+    except (KeyError, TypeError, AttributeError, IndexError) as error:
+        raise InputError("it is JSON, but not a spectrum of nbodykit. Save k and P as a table.") from error
+    sides = np.ravel(attributes.get("BoxSize", [attributes.get(f"L{axis}", 0) for axis in "xyz"]))
+    box, noise = float(sides[0]) if sides.min() == sides.max() > 0 else None, attributes.get("shotnoise")
+    nbar = 1 / noise if noise else attributes.get("N1", 0) / box**3 if box and noise is None else None
+    table = means | {"modes": modes.sum(axis=1), "k_low": edges[:-1], "k_high": edges[1:]}
+    return SpectrumFile(
+        "nbodykit", table, {}, box, attributes.get("redshift"), nbar or None, "included" if noise else None
+    )
+
+
+def read_spectrum(path: str | Path, columns: Columns | None = None, spectrum: str | None = None) -> SpectrumFile:
+    """A power spectrum, with what its file says of the box, the bins and the shot noise.
+
+    `columns` maps "k", "P", "sigma", "modes", "k_low" and "k_high" to names or to places counted from 0. Without it
+    they are found by their names, or k and P are the first two. `spectrum` picks among "gg", "gm" and "mm".
     """
     path, columns = Path(path), columns or {}
     for role in columns:
-        require_choice("entry of `columns`", role, _ROLES)
-    with reading(path), open_table(path, None, (*_K_NAMES, *_P_NAMES, *_OTHER_NAMES, *columns.values())) as table:
-        places = {role: column_place(table, column) for role, column in columns.items()}
-        for role in ("k", "P"):
-            places[role] = places[role] if role in places else _place_of(table, role, spectrum, [*places.values()])
-            if _WITHOUT_H.search(table.names[places[role]]):
-                raise InputError(f"its column {table.names[places[role]]} has no h. Convert to h/Mpc and (Mpc/h)^3.")
-        if len(set(places.values())) < len(places):
-            raise InputError(f"two of {', '.join(places)} are read from one column. Give each its own in `columns`.")
-        loaded = table.load(list(places.values()))
-        if any(column.dtype.kind not in "fiu" for column in loaded):
-            raise InputError("its columns are not real numbers. Save k and P as plain floats.")
-        values = {role: column.astype(float) for role, column in zip(places, loaded, strict=True)}
-        power = values["P"][np.isfinite(values["P"])]
-        guessed = "P" not in columns and not any(table.names) and len(table.names) > 2
-        if guessed and len(power) > 4 and np.mean(np.diff(power) > 0) > 0.8:
-            raise InputError(
-                "its columns have no names, and the second rises as k or a count of modes does. Say which is which, "
-                "as in columns = { k = 0, P = 2 }."
-            )
-    return values
+        require_choice("entry of `columns`", role, _NAMES)
+    if spectrum is not None:
+        require_choice("spectrum", spectrum, _OF_A_SPECTRUM)
+    with reading(path):
+        if (kind := format_of(path)) == "text":
+            return _from_text(path, columns, spectrum)
+        if kind == "json":
+            return _from_nbodykit(path)
+        container = open_container(path, kind)
+        table = array_table({name: array for name, array in container.arrays.items() if array.shape}, container.units)
+        stated = stated_by(container)
+        return replace(_from_table(kind, table, columns, spectrum), box=stated["box"], redshift=stated["redshift"])
 
 
 def read_covariance(path: str | Path) -> np.ndarray:

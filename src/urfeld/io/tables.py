@@ -1,29 +1,32 @@
-"""Named columns, from npy, HDF5 or text."""
+"""Named columns that are read a chunk of rows at a time, from arrays or from text."""
 
-import contextlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from urfeld.errors import InputError, suggest
-from urfeld.io.files import format_of, hdf5_datasets, open_npy
-from urfeld.io.text import read_text
-from urfeld.machine import require_memory
+from urfeld.io.text import TextTable
 
 Columns = Mapping[str, str | int]
 LENGTH_UNIT = re.compile(r"[\[(_ ]\s*(h\^?-1\s*)?([km]pc)(\s*/\s*h|_h)?\s*[\])]?$", re.IGNORECASE)
 
+_CHUNK_BYTES = 2**26
+
 
 @dataclass(frozen=True)
 class Table:
-    """Columns by name ("" where the file gives none); `load` reads those at the given places."""
+    """Columns by name ("" where the file gives none); `chunks` reads those at the given places."""
 
     names: list[str]
-    load: Callable[[list[int]], list[np.ndarray]]
+    chunks: Callable[[list[int]], Iterator[list[np.ndarray]]]
+
+    def load(self, places: list[int]) -> list[np.ndarray]:
+        return [np.concatenate(parts) for parts in zip(*self.chunks(places), strict=True)] or [np.zeros(0)] * len(
+            places
+        )
 
 
 def column_key(name: str) -> str:
@@ -32,45 +35,49 @@ def column_key(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", re.sub(r"[\[(].*", "", name).rsplit("/")[-1].lower())
 
 
-def array_table(arrays: Mapping[str, Any]) -> Table:
-    """The columns of NumPy arrays or HDF5 datasets. Component i of a vector `name` is `name:i`."""
-    entries: list[tuple[str, Any, str | None, tuple[Any, ...]]] = []
+def array_table(arrays: Mapping[str, Any], units: Mapping[str, str] | None = None, whole: bool = False) -> Table:
+    """The columns of arrays, structured or not. Component i of a vector `name` is `name:i`, and a unit follows it.
+
+    Arrays that cost as much to read in part as `whole` are one chunk.
+    """
+    names, entries = [], []
     for path, array in arrays.items():
+        unit = f"[{units[path]}]" if units and units.get(path) else ""
         for field in array.dtype.names or [None]:
-            shape = (array.shape or ()) + (array.dtype[field].shape if field else ())
+            shape = tuple(array.shape) + (array.dtype[field].shape if field else ())
             name = "/".join(part for part in (path, field) if part)
+            lying = len(shape) == 2 and not field and (shape[0] == 3 < shape[1] or 1 < shape[0] < 3 < shape[1] // 4)
             if len(shape) == 1:
-                entries.append((name, array, field, (...,)))
-            elif len(shape) == 2 and (shape[0] == 3 < shape[1] or 1 < shape[0] < 3 < shape[1] // 4):
-                entries += [(f"{name}:{i}", array, field, (i,)) for i in range(shape[0])]
-            elif len(shape) == 2 and shape[1] <= 1000:
-                entries += [(f"{name}:{i}", array, field, (..., i)) for i in range(shape[1])]
+                found = {name: None}
+            else:
+                found = {f"{name}:{i}": i for i in range(shape[not lying] if len(shape) == 2 else 0)}  # type: ignore[misc]
+            if len(found) <= 1000:
+                names += [column + unit for column in found]
+                entries += [(path, field, component, lying) for component in found.values()]
 
-    def load(places: list[int]) -> list[np.ndarray]:
+    def chunks(places: list[int]) -> Iterator[list[np.ndarray]]:
         chosen = [entries[place] for place in places]
-        require_memory(16 * sum(max(entry[1].shape) for entry in chosen), "this table", "Use a subsample.")
-        return [np.asarray((array[field] if field else array)[index]) for _, array, field, index in chosen]
+        paths = {path: lying for path, _, _, lying in chosen}
+        if len(lengths := {arrays[path].shape[lying] for path, lying in paths.items()}) > 1:
+            raise InputError(f"its columns differ in length: {sorted(lengths)}. Choose with `dataset` or `columns`.")
+        rows = lengths.pop()
+        size = sum(np.prod(arrays[path].shape) * arrays[path].dtype.itemsize for path in paths)
+        step = max(1, rows if whole else int(rows * (_CHUNK_BYTES / max(size, 1))))
+        for start in range(0, rows, step):
+            part = slice(start, min(start + step, rows))
+            blocks = {path: arrays[path][:, part].T if lying else arrays[path][part] for path, lying in paths.items()}
+            columns = ((blocks[path][field] if field else blocks[path], at) for path, field, at, _ in chosen)
+            yield [np.asarray(column if at is None else column[:, at]) for column, at in columns]
 
-    is_matrix = len(arrays) == 1 and all(field is None and index != (...,) for _, _, field, index in entries)
-    return Table(["" if is_matrix else entry[0] for entry in entries], load)
+    is_matrix = len(arrays) == 1 and all(field is None and at is not None for _, field, at, _ in entries)
+    return Table([""] * len(names) if is_matrix and not any((units or {}).values()) else names, chunks)
 
 
-@contextlib.contextmanager
-def open_table(path: Path, dataset: str | None, expected: Iterable[str | int]) -> Iterator[Table]:
-    """In text, the header is the nearest line above the rows that has two of the `expected` names."""
-    kind = format_of(path)
-    if kind == "npy":
-        yield array_table({"": open_npy(path)})
-    elif kind == "hdf5":
-        import h5py
-
-        with h5py.File(path, "r") as file:
-            yield array_table(hdf5_datasets(file, dataset))
-    else:
-        text = read_text(path)
-        known = {column_key(name) for name in expected if isinstance(name, str)}
-        headers = (names for names in text.headers() if sum(column_key(name) in known for name in names) > 1)
-        yield Table(next(headers, [""] * text.width), text.columns)
+def text_table(text: TextTable, expected: Iterable[str | int]) -> Table:
+    """The header is the nearest line above the rows that has two of the `expected` names."""
+    known = {column_key(name) for name in expected if isinstance(name, str)}
+    headers = (names for names in text.headers() if sum(column_key(name) in known for name in names) > 1)
+    return Table(next(headers, [""] * text.width), text.chunks)
 
 
 def column_place(table: Table, column: str | int) -> int:
@@ -79,7 +86,7 @@ def column_place(table: Table, column: str | int) -> int:
         if not 0 <= column < len(table.names):
             raise InputError(f"there is no column {column}; its {len(table.names)} columns count from 0.")
         return column
-    places = [i for i, name in enumerate(table.names) if name == column]
+    places = [i for i, name in enumerate(table.names) if name == column or name.partition("[")[0] == column]
     places = places or [i for i, name in enumerate(table.names) if name and column_key(name) == column_key(column)]
     if len(places) != 1:
         advice = suggest(column, table.names) if any(table.names) else "Its columns have no names; number them from 0."

@@ -1,20 +1,28 @@
 """Tables of numbers in text, as programs and spreadsheets write them."""
 
+import codecs
 import csv
 import io
 import itertools
 import re
+import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from urfeld.errors import InputError
+from urfeld.machine import in_parallel, thread_count
 
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)([ed][+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE | re.ASCII)
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]?\d)")
 _EMPTY_ROW = re.compile(r'^[ \t,;|"]+(#.*)?$', re.MULTILINE)
 _SPREADSHEET_ERROR = re.compile(r"#(REF!|VALUE!|DIV/0!|N/A|NUM!|NAME\?|NULL!)")
+_COLUMN_NUMBER = re.compile(r"(?<!\S)\d+:(?=\S)")  # as in CLASS's "1:k"
+_BLOCK = 2**24  # bytes
+_WORTH_ARROW = 2**21
 _SPACE_BEFORE_UNIT = re.compile(r" +(?=[\[(])")
 
 
@@ -38,10 +46,10 @@ def _is_damaged_row(fields: list[str], width: int) -> bool:
 
 @dataclass(frozen=True)
 class TextTable:
-    """`preamble` is the lines above the first row, and `body` the rest."""
+    """`preamble` is the lines of the file above the first row."""
 
+    path: Path
     preamble: list[str]
-    body: str
     delimiter: str | None
     first_row: list[str]
 
@@ -55,38 +63,69 @@ class TextTable:
         found = []
         for line in reversed(self.preamble):
             words = _SPACE_BEFORE_UNIT.sub("", re.sub(r"^\s*#*\s*(columns?\s*:)?", "", line, flags=re.IGNORECASE))
+            words = _COLUMN_NUMBER.sub("", words)
             for names in (_split(words, self.delimiter), _split(words, ","), _split(words, None)):
                 if len(names) >= self.width and not any(names[self.width :]):
                     found.append(names[: self.width])
                     break
         return found
 
-    def columns(self, wanted: list[int]) -> list[np.ndarray]:
+    def _blocks(self) -> Iterator[bytes]:
+        """Whole lines, from the first row on."""
+        with self.path.open(encoding="utf-8-sig", newline="") as stream:
+            above = "".join(itertools.islice(stream, len(self.preamble))).encode()
+        with self.path.open("rb") as stream:
+            stream.seek(len(above) + 3 * (stream.read(3) == codecs.BOM_UTF8))
+            while block := stream.read(_BLOCK):
+                yield block + stream.readline()
+
+    def chunks(self, wanted: list[int]) -> Iterator[list[np.ndarray]]:
         """The `wanted` columns as float64. Every row must have as many fields as the first."""
+        blocks, done, is_large = self._blocks(), 0, self.path.stat().st_size > _WORTH_ARROW
+        while batch := list(itertools.islice(blocks, thread_count())):
+            parsed: list[list[np.ndarray] | None] = [None] * len(batch)
+            if is_large:
+                from urfeld.io.columnar import parse_rows
+
+                layout = self.delimiter, len(self.first_row), wanted
+                parsed = in_parallel([partial(parse_rows, block, *layout) for block in batch])
+            for block, columns in zip(batch, parsed, strict=True):
+                yield columns or self._forgiving(block, wanted, done)
+                done += 1
+
+    def columns(self, wanted: list[int]) -> list[np.ndarray]:
+        return [np.concatenate(parts) for parts in zip(*self.chunks(wanted), strict=True)]
+
+    def _forgiving(self, block: bytes, wanted: list[int], blocks_before: int) -> list[np.ndarray]:
+        body = _SPREADSHEET_ERROR.sub(r"\1", io.TextIOWrapper(io.BytesIO(block), "utf-8").read())
         layout = np.dtype([(str(i), "f8" if i in wanted else "U1") for i in range(len(self.first_row))])
         try:
-            rows = self._load(self.body, layout)
+            rows = self._load(body, layout)
         except ValueError:
+            body = self._respelled(body)
             try:
-                rows = self._load(self._respelled(), layout)
+                rows = self._load(body, layout)
             except ValueError as error:
-                raise InputError(self._fault(wanted) or f"{error}. Repair that row.") from error
+                above = sum(earlier.count(b"\n") for earlier in itertools.islice(self._blocks(), blocks_before))
+                fault = self._fault(body, wanted, len(self.preamble) + above + 1)
+                raise InputError(fault or f"{error}. Repair that row.") from error
         return [rows[str(index)] for index in wanted]
 
     def _load(self, body: str, layout: np.dtype) -> np.ndarray:
-        return np.loadtxt(io.StringIO(body), layout, delimiter=self.delimiter, quotechar='"', ndmin=1)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # a last block of comments alone
+            return np.loadtxt(io.StringIO(body), layout, delimiter=self.delimiter, quotechar='"', ndmin=1)
 
-    def _respelled(self) -> str:
+    def _respelled(self, body: str) -> str:
         """The rows without empty ones, and with Fortran exponents and decimal commas as NumPy reads them."""
-        body = _FORTRAN_EXPONENT.sub("e", _EMPTY_ROW.sub("", self.body)).replace("\N{MINUS SIGN}", "-")
+        body = _FORTRAN_EXPONENT.sub("e", _EMPTY_ROW.sub("", body)).replace("\N{MINUS SIGN}", "-")
         if self.delimiter == "," or not re.search(r"\d,\d", body):
             return body
         if re.search(r"\d\.\d", re.sub("#.*", "", body)):
             raise InputError("its numbers hold both commas and points. Save them without thousands separators.")
         return body.replace(",", ".")
 
-    def _fault(self, wanted: list[int]) -> str | None:
-        for number, line in enumerate(self._respelled().split("\n"), len(self.preamble) + 1):
+    def _fault(self, body: str, wanted: list[int], first_line: int) -> str | None:
+        for number, line in enumerate(body.split("\n"), first_line):
             fields = _split(line.partition("#")[0], self.delimiter)
             if fields and len(fields) != len(self.first_row):
                 return (
@@ -101,17 +140,21 @@ class TextTable:
         return None
 
 
-def read_text(path: Path) -> TextTable:
-    """Find the first row of numbers, and the separator: semicolons, bars, commas, tabs or spaces."""
-    text = _SPREADSHEET_ERROR.sub(r"\1", path.read_text(encoding="utf-8-sig"))  # or they would pass for comments
+def read_text(path: Path, skip: int = 0) -> TextTable:
+    """Find the first row of numbers after `skip` lines, and the separator: semicolons, bars, commas, tabs or spaces."""
+    with path.open(encoding="utf-8-sig") as stream:
+        text = _SPREADSHEET_ERROR.sub(r"\1", stream.read(2**21))  # or they would pass for comments
     preamble: list[str] = []
-    for line in itertools.islice(io.StringIO(text[: 2**22]), 10_000):
+    for line in itertools.islice(io.StringIO(text), 10_000):
         content = line.partition("#")[0].rstrip("\n")
         for delimiter in (";", "|", None, ",", "\t"):
-            if _is_row(fields := _split(content, delimiter)) and (delimiter or not fields[0].endswith(",")):
-                if preamble and _is_damaged_row(_split(preamble[-1].partition("#")[0], delimiter), len(fields)):
+            fields = _split(content, delimiter) if len(preamble) >= skip else []
+            if _is_row(fields) and (delimiter or not fields[0].endswith(",")):
+                if len(preamble) > skip and _is_damaged_row(
+                    _split(preamble[-1].partition("#")[0], delimiter), len(fields)
+                ):
                     preamble.pop()  # to be refused by name, not dropped as a title
-                return TextTable(preamble, text[sum(map(len, preamble)) + len(preamble) :], delimiter, fields)
+                return TextTable(path, preamble, delimiter, fields)
         preamble.append(line.rstrip("\n"))
     raise InputError(
         "it has no rows of numbers. Give a table whose columns are separated by spaces, commas or semicolons."

@@ -2,23 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from urfeld.errors import InputError, require_positive
+from urfeld.machine import require_memory
+from urfeld.measure.extent import Extent
+from urfeld.measure.points import Points, PointStream, empty_mass_bin
 from urfeld.mesh.grid import Grid
-from urfeld.mesh.interlacing import particle_modes
 from urfeld.mesh.modes import ModeSet
 
 RESAMPLES_PER_PASS = 8
-_MOST_OUTSIDE = 0.05  # the share of points that may lie beyond the box and be wrapped into it
-
-
-def _widest_gap(turns: np.ndarray) -> float:
-    """The longest empty stretch of a circle of length 1, to a thousandth."""
-    filled = np.flatnonzero(np.bincount(np.floor(turns * 1000).astype(np.int64) % 1000))
-    return float(np.diff(filled, append=filled[0] + 1000).max() - 1) / 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,60 +22,58 @@ class Catalogue:
     """(N, 3) `positions` [Mpc/h] in a periodic box of side `box`, with optional `mass` [Msun/h].
 
     The box may start at 0 or be centred on it. Positions that contradict it are refused. `name` stands for
-    the catalogue in messages and results.
+    the catalogue in messages and results. Peculiar `velocities` (N, 3) [km/s] and `weights` are for `measure_power`.
     """
 
     positions: np.ndarray
     box: float
     mass: np.ndarray | None = None
     name: str = "the tracers"
+    _: KW_ONLY
+    velocities: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    redshift: float | None = None
+    Omega_m: float | None = None
 
     def __post_init__(self) -> None:
         require_positive("the box size", self.box)
-        positions = np.asarray(self.positions)
-        object.__setattr__(self, "positions", positions)
-        if positions.ndim != 2 or positions.shape[1] != 3 or not len(positions):
-            raise InputError(f"{self.name}: the positions have shape {positions.shape}; give (N, 3) with N > 0.")
-        self._require_finite(np.isfinite(positions).all(axis=1), "position")
-        if self.mass is not None:
-            object.__setattr__(self, "mass", np.asarray(self.mass))
-            if self.mass.shape != (len(positions),):
-                raise InputError(f"{self.name}: the masses have shape {self.mass.shape}; give one for each position.")
-            self._require_finite(np.isfinite(self.mass), "mass")
-        for axis, values in zip("xyz", positions.T, strict=True):
-            self._require_box(axis, values)
+        for column in Points._fields:
+            if getattr(self, column) is not None:
+                object.__setattr__(self, column, np.asarray(getattr(self, column)))
+        if self.positions.ndim != 2 or self.positions.shape[1] != 3 or not len(self.positions):
+            raise InputError(f"{self.name}: the positions have shape {self.positions.shape}; give (N, 3) with N > 0.")
+        try:
+            self._points.require_valid()
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from error
+        if problem := Extent.of(self.positions, self.box).contradiction():
+            raise InputError(f"{self.name}: {problem}")
 
-    def _require_finite(self, finite: np.ndarray, what: str) -> None:
-        if not finite.all():
-            raise InputError(
-                f"{self.name}: the {what} is NaN or infinite in {np.count_nonzero(~finite)} row(s), first in row "
-                f"{np.argmin(finite) + 1}. Remove or repair those rows."
-            )
-
-    def _require_box(self, axis: str, values: np.ndarray) -> None:
-        low, high, box = float(values.min()), float(values.max()), self.box
-        outside = min(np.mean((values < start) | (values > start + box)) for start in (0, -box / 2))
-        filled = (high - low) / box
-        if outside > _MOST_OUTSIDE or max(-low, high) > 2 * box:
-            cause = f"reach {filled:.3g} times the size of the box"
-            unit = "kpc/h" if 300 < filled < 3000 else None
-        elif filled < min(0.9, 1 - 30 / len(values)):  # what uniform points leave empty is 2 / N on average
-            cause = (
-                f"fill only 1/{1 / filled:.3g} of the box" if 0 < filled < 0.5 else f"fill only {filled:.0%} of the box"
-            )
-            unit = "box" if high - low < 1.1 else None
-        elif (gap := _widest_gap(values / box)) > max(0.02, 50 / len(values)):
-            raise InputError(
-                f"{self.name}: a slab {gap * box:.3g} Mpc/h thick in {axis} has no points (they run from {low:.6g} to "
-                f"{high:.6g}; the box is {box:g}). Check the box size, and that no part of the catalogue is missing."
-            )
-        else:
-            return
-        remedy = f'They look like {"box fractions" if unit == "box" else unit}: set length_unit = "{unit}".'
-        raise InputError(
-            f"{self.name}: positions in {axis} run from {low:.6g} to {high:.6g} and so {cause} of {box:g} Mpc/h. "
-            + (remedy if unit else "Check the box size, the columns and length_unit.")
+    @classmethod
+    def from_stream(cls, stream: PointStream) -> "Catalogue":
+        chunks: list[Points] = []
+        for points in stream.read():
+            chunks.append(points)
+            size = sum(column.nbytes for chunk in chunks for column in chunk if column is not None)
+            require_memory(size, f"the rest of {stream.name}", "Use a subsample, or a mass cut.")
+        if not sum(len(points.positions) for points in chunks):
+            raise InputError(f"{stream.name} holds no points. Check the file, and any cut on it.")
+        columns: Any = (
+            None if parts[0] is None else np.concatenate(parts, dtype=float) for parts in zip(*chunks, strict=True)
         )
+        known = {"box": stream.box, "name": stream.name, "redshift": stream.redshift, "Omega_m": stream.Omega_m}
+        return cls(**Points(*columns)._asdict(), **known)
+
+    @property
+    def _points(self) -> Points:
+        return Points(self.positions, self.mass, self.velocities, self.weights)
+
+    def stream(self) -> PointStream:
+        return PointStream([self._points].__iter__, self.box, self.name, self.redshift, self.Omega_m, is_checked=True)
+
+    def in_redshift_space(self, line_of_sight: str, Omega_m: float | None = None) -> PointStream:
+        """Moved by their velocities along the axis "x", "y" or "z", for `measure_power`."""
+        return self.stream().in_redshift_space(line_of_sight, Omega_m)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -91,19 +85,10 @@ class Catalogue:
 
     def in_mass_bin(self, low: float, high: float) -> "Catalogue":
         """The points with low <= log10(M h / Msun) < high."""
-        if self.mass is None:
-            raise InputError(f"{self.name} has no mass column to cut on. Name one in `columns`, or drop log_mass.")
-        with np.errstate(divide="ignore", invalid="ignore"):
-            log_mass = np.log10(self.mass, dtype=np.float64)
-        chosen = (log_mass >= low) & (log_mass < high)
-        if not chosen.any():
-            raise InputError(
-                f"{self.name}: the mass bin log_mass = [{low:g}, {high:g}] is empty. The masses run from "
-                f"{self.mass.min():.4g} to {self.mass.max():.4g}; choose log10 of masses inside that range. "
-                "They are read as Msun/h; a column of logarithms is named with columns.log_mass."
-            )
-        name = f"{self.name}, log_mass {low:g} to {high:g}"
-        return replace(self, positions=self.positions[chosen], mass=self.mass[chosen], name=name)
+        chosen = self._points.in_mass_bin(low, high, self.name)
+        if self.mass is not None and not len(chosen.positions):
+            raise empty_mass_bin(self.name, low, high, self.mass.min(), self.mass.max())
+        return replace(self, **chosen._asdict(), name=f"{self.name}, log_mass {low:g} to {high:g}")
 
     def _cells(self, mesh: Grid) -> np.ndarray:
         """(3, N) positions in cells, in the order of the mesh's rows, so that neighbours share the cache."""
@@ -113,6 +98,10 @@ class Catalogue:
 
     def modes(self, modes: ModeSet, mesh: Grid, window: str = "pcs") -> np.ndarray:
         """The number-density contrast on `modes`: assigned to `mesh` with `window`, interlaced and deconvolved."""
+        from urfeld.mesh.interlacing import particle_modes  # JAX, which reading and measuring do without
+
+        if self.weights is not None:
+            raise InputError(f"{self.name} has weights, which the field-level fit does not use. Leave them out.")
         return np.asarray(particle_modes(tuple(self._cells(mesh)), None, mesh, window, modes), complex)[0]
 
     def resampled_modes(self, modes: ModeSet, mesh: Grid, window: str, seed: int) -> Iterator[np.ndarray]:
@@ -120,6 +109,8 @@ class Catalogue:
 
         They are not interlaced: an alias of 1 % in amplitude does not show in their scatter.
         """
+        from urfeld.mesh.interlacing import particle_modes
+
         cells, generator, count = tuple(self._cells(mesh)), np.random.default_rng(seed), len(self)
         while True:
             draws = [

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from urfeld.errors import InputError
-from urfeld.mesh.fourier import cropped_spectrum, take, wave_indices
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.modes import ModeSet
+from urfeld.mesh.spectra import cropped_spectrum, take, wave_indices
 from urfeld.mesh.windows import support_of, window_transform
 
 

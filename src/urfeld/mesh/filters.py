@@ -9,8 +9,9 @@ import jax.numpy as jnp
 
 from urfeld.errors import require_choice, require_positive
 from urfeld.mesh.backend import keeps_precision
-from urfeld.mesh.fourier import resize_spectrum, to_fourier, to_real, wave_indices
+from urfeld.mesh.fourier import resize_spectrum, to_fourier, to_real
 from urfeld.mesh.grid import Grid, largest_index_squared
+from urfeld.mesh.spectra import wave_indices
 from urfeld.mesh.windows import window_transform
 
 FilterShape = Literal["sphere", "cube"]

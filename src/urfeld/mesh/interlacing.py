@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from urfeld.mesh.filters import deconvolve_spectrum
-from urfeld.mesh.fourier import take, to_fourier
+from urfeld.mesh.fourier import to_fourier
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.modes import ModeSet
 from urfeld.mesh.particles import Cells, assign_cells
+from urfeld.mesh.spectra import take
 
 # Two meshes half a cell apart along the diagonal cancel every alias whose indices have an odd sum. For
 # particles near a lattice on the nodes, the extra eighth puts the next alias out of phase with the signal.

@@ -23,9 +23,9 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
 
 
-def _row_pointer(context: Any, builder: Any, array_type: Any, array: Any, row: Any, lanes: Lanes) -> Any:
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any, lanes: Lanes) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
-    element = builder.gep(data, [builder.mul(row, row.type(lanes.width))])
+    element = builder.gep(data, [index])
     return builder.bitcast(element, context.get_value_type(lanes).as_pointer())
 
 
@@ -41,23 +41,23 @@ def filled(_: Any, array: Any, value: Any, width: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def load(_: Any, array: Any, row: Any, width: Any) -> Any:
-    """Row `row` of a contiguous array whose rows are `width` long. Bounds are not checked."""
+def load(_: Any, array: Any, index: Any, width: Any) -> Any:
+    """`width` elements of a contiguous array, from its flat `index` on. Bounds are not checked."""
     lanes = Lanes(array.dtype, width.literal_value)
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        pointer = _row_pointer(context, builder, array, args[0], args[1], lanes)
+        pointer = _pointer(context, builder, array, args[0], args[1], lanes)
         return builder.load(pointer, align=array.dtype.bitwidth // 8)
 
     return lanes(array, types.intp, width), generate
 
 
 @intrinsic
-def store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
+def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """The inverse of `load`."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        pointer = _row_pointer(context, builder, array, args[0], args[1], lanes)
+        pointer = _pointer(context, builder, array, args[0], args[1], lanes)
         builder.store(args[2], pointer, align=array.dtype.bitwidth // 8)
 
     return types.void(array, types.intp, lanes), generate

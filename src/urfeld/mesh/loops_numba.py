@@ -11,21 +11,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numba
 import numpy as np
 from numba.extending import register_jitable
 
 from urfeld.machine import split_over_threads
 from urfeld.mesh.callbacks import on_host
+from urfeld.mesh.compiled import compiled
 from urfeld.mesh.lanes import add_scaled, dot, filled, load, store
 from urfeld.mesh.windows import spline_slopes, spline_weights, stencil_offset
 
-for _shared in (spline_weights, spline_slopes, stencil_offset):
-    register_jitable(forceinline=True)(_shared)
-
 _BLOCK = 128  # particles whose stencils are worked out together, in SIMD loops
 _TABLE = 3 * 4 * _BLOCK
-_compile = numba.njit(nogil=True, cache=True, error_model="numpy")
 
 
 @register_jitable(forceinline=True)
@@ -84,7 +80,7 @@ def _scatter_loop(support: int, width: int, weighted: bool) -> Callable[..., Non
             _stencils(support, y[start:stop], 0, n, 1, nodes, shares)
             _stencils(support, z[start:stop], 0, n, 2, nodes, shares)
             for p in range(stop - start):
-                value = load(weights, start + p, width) if weighted else filled(mesh, 1, width)
+                value = load(weights, (start + p) * width, width) if weighted else filled(mesh, 1, width)
                 iz = nodes[_at(2, 0, p)], nodes[_at(2, 1, p)], nodes[_at(2, 2, p)], nodes[_at(2, 3, p)]
                 along_z = (
                     add_scaled(zero, shares[_at(2, 0, p)], value),
@@ -98,10 +94,10 @@ def _scatter_loop(support: int, width: int, weighted: bool) -> Callable[..., Non
                         for b in range(support):
                             row, share = (ix * pitch + nodes[_at(1, b, p)]) * pitch, wx * shares[_at(1, b, p)]
                             for c in range(support):
-                                cell = row + iz[c]
+                                cell = (row + iz[c]) * width
                                 store(mesh, cell, add_scaled(load(mesh, cell, width), share, along_z[c]))
 
-    return _compile(scatter_loop)
+    return compiled(scatter_loop)
 
 
 @functools.cache
@@ -135,7 +131,7 @@ def _gather_loop(support: int, width: int, weighted: bool, values: bool, slopes:
                         line = line_z = zero
                         for c in range(support):
                             k = _at(2, c, p)
-                            node = load(mesh, row + nodes[k], width)
+                            node = load(mesh, (row + nodes[k]) * width, width)
                             line = add_scaled(line, shares[k], node)
                             line_z = add_scaled(line_z, rates[k], node)
                         plane = add_scaled(plane, shares[j], line)
@@ -146,13 +142,13 @@ def _gather_loop(support: int, width: int, weighted: bool, values: bool, slopes:
                     total_y = add_scaled(total_y, shares[i], plane_y)
                     total_z = add_scaled(total_z, shares[i], plane_z)
                 if values:
-                    store(out, start + p, total)
+                    store(out, (start + p) * width, total)
                 if slopes:
-                    weight = load(weights, start + p, width) if weighted else filled(mesh, 1, width)
+                    weight = load(weights, (start + p) * width, width) if weighted else filled(mesh, 1, width)
                     at = np.uint64(start + p)
                     gx[at], gy[at], gz[at] = dot(weight, total_x), dot(weight, total_y), dot(weight, total_z)
 
-    return _compile(gather_loop)
+    return compiled(gather_loop)
 
 
 def _padded(array: jax.Array) -> jax.Array:

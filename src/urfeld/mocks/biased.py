@@ -16,9 +16,9 @@ from urfeld.errors import require_choice, require_positive
 from urfeld.machine import require_memory
 from urfeld.measure.catalogue import Catalogue
 from urfeld.mesh.field import MeshField
-from urfeld.mesh.fourier import field_from_values
 from urfeld.mesh.grid import Grid, fft_friendly
 from urfeld.mesh.modes import ModeSet
+from urfeld.mesh.spectra import field_from_values
 from urfeld.mesh.windows import window_transform
 from urfeld.mocks.gaussian import gaussian_field
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from urfeld.errors import InputError
 from urfeld.machine import require_memory
-from urfeld.mesh.fourier import field_from_function
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.modes import is_independent
+from urfeld.mesh.spectra import field_from_function
 
 _BITS = 21  # per component of the wave vector
 

@@ -53,7 +53,7 @@ def _require_noise(name: str, spectrum: Spectrum) -> None:
 class SpectrumData:
     """`spectra` maps any of "gg", "gm" and "mm" to its values at `k` [h/Mpc], in a periodic `box` [Mpc/h].
 
-    A row is used if `k_min` <= k <= `k_max`. Without `bins`, those one fundamental wide are recognised from k. The
+    A row is used if `k_min` <= k <= `k_max` and it is not `empty`. Without `bins`, those one fundamental wide are recognised from k. The
     model is averaged over each bin's modes unless `bin_average` is false.
 
     The errors are the spectra's `sigma`, or a `covariance` in the order gg, gm, mm, or else Gaussian. A covariance
@@ -66,6 +66,7 @@ class SpectrumData:
     redshift: float
     k_max: float
     k_min: float = 0.0
+    empty: Any = False
     box: float | None = None
     bins: Bins | None = None
     bin_average: bool = True
@@ -88,7 +89,7 @@ class SpectrumData:
         """The rows within the cuts, checked, with the shot noise included and the bins known where they are needed."""
         self._check_settings()
         k = np.asarray(self.k, float)
-        rows = _rows_within(k, self.k_min, self.k_max)
+        rows = _rows_within(k, self.k_min, self.k_max, np.asarray(self.empty))
         names = [name for name in SPECTRA if name in self.spectra]
         spectra = {name: _cut_spectrum(name, self.spectra[name], k, rows) for name in names}
         box = self.bins.box if self.bins else self.box
@@ -99,7 +100,7 @@ class SpectrumData:
                 "mocks than values, or lower k_max."
             )
         bins = self._bins(k, rows, box)
-        return replace(self, k=k[rows], spectra=spectra, box=box, bins=bins, covariance=covariance)
+        return replace(self, k=k[rows], empty=False, spectra=spectra, box=box, bins=bins, covariance=covariance)
 
     def _check_settings(self) -> None:
         if not self.spectra:
@@ -164,14 +165,14 @@ class SpectrumData:
         return bins
 
 
-def _rows_within(k: np.ndarray, k_min: float, k_max: float) -> np.ndarray:
+def _rows_within(k: np.ndarray, k_min: float, k_max: float, empty: np.ndarray) -> np.ndarray:
     if k.ndim != 1:
         raise InputError(f"k has shape {k.shape}. Give one value for each bin.")
     # A row without a k is harmless only where its neighbours show that it lies outside the cuts.
     beyond = np.logical_or.accumulate(k > k_max) | np.logical_or.accumulate((k < k_min)[::-1])[::-1]
-    if (unknown := np.isnan(k) & ~beyond).any():
+    if (unknown := np.isnan(k) & ~beyond & ~empty).any():
         raise InputError(f"row {unknown.argmax() + 1} has k = NaN. Remove the row, or repair it.")
-    rows = np.flatnonzero((k >= k_min * (1 - 1e-9)) & (k <= k_max * (1 + 1e-9)))
+    rows = np.flatnonzero((k >= k_min * (1 - 1e-9)) & (k <= k_max * (1 + 1e-9)) & ~empty)
     if not len(rows):
         raise InputError(f"no row has {k_min:g} <= k <= {k_max:g}. Check k_min and k_max, and that k is in h/Mpc.")
     if (disordered := np.diff(k[rows]) <= 0).any():

@@ -1,0 +1,84 @@
+"""What the commands print."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from urfeld.app.measure_run import Measurement
+
+
+def print_field(result: dict[str, Any], beside_sigma8: str = "") -> None:
+    for fit in result["fits"]:
+        model, diagnostics = fit["model"], fit["diagnostics"]
+        print(f"{Path(fit['name']).name}: {diagnostics['tracers']:,} tracers, {fit['metrics']['n_modes']:,} modes")
+        gravity = f"{model['lpt_order']}LPT of {model['particles']}^3 particles"
+        print(
+            f"  cutoff {model['cutoff']:g}, k_max {model['k_max']:g} h/Mpc; "
+            f"{'the supplied matter field' if 'matter' in result['settings'] else gravity}; "
+            f"{model['basis'].title()} bias to order {model['bias_order']}; {model['mesh']}^3 cells"
+        )
+        if not fit["converged"]:
+            print("  did not converge")
+            continue
+        for name, note in (("alpha", ""), ("sigma8", beside_sigma8)):
+            print(f"  {name:6} = {fit['parameters'][name]['mean']:.4f} +- {fit['parameters'][name]['sigma']:.4f}{note}")
+
+
+def print_fit(result: dict[str, Any], with_truth: bool = False) -> None:
+    from urfeld.app.report import with_error
+    from urfeld.inference.estimate import Estimate
+
+    metrics, diagnostics = result["metrics"], result["diagnostics"]
+    print(f"{metrics['n_bins']} bins up to k = {result['k'][-1]:.3g} h/Mpc; effective size {diagnostics['ess']:,.0f}")
+    if result["converged"]:
+        for name, estimate in result["parameters"].items():
+            truth = f"   (true: {result['truth'][name]:.4g})" if with_truth and name in result["truth"] else ""
+            print(f"  {name:7} = {with_error(Estimate(**estimate)).replace('±', '+-')}{truth}")
+        print("  chi2: best {chi2_min:.1f}, mean {chi2_mean:.1f}, for {n_dof} degrees of freedom".format(**metrics))
+        if metrics["fob"] is not None:
+            projection = "" if metrics["fob_noiseless"] is None else f"; {metrics['fob_noiseless']:.2f} without noise"
+            print("  FoB {fob:.2f} (68 %: {fob_thresholds[0]:.2f}{}), FoM {fom:.3g}".format(projection, **metrics))
+    else:
+        print("  did not converge")
+
+
+def print_measurement(found: "Measurement") -> None:
+    power = found.power
+    print(
+        f"{len(power.k)} bins up to k = {power.k[-1]:.3g} h/Mpc, on {found.grid.n}^3 cells in {found.grid.box:g} Mpc/h"
+    )
+    for auto in power.autos or (power,):
+        if auto.count:
+            state = "subtracted" if auto.subtracted else "included"
+            print(f"  {auto.count:,} points; their shot noise, {auto.shot_noise:.5g} (Mpc/h)^3, is {state}")
+    if found.bispectrum:
+        print(f"  the bispectrum in {len(found.bispectrum.k):,} bins of triangles")
+    for note in found.notes:
+        print(f"note: {note}", file=sys.stderr)
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {_plain(inner)}" for key, inner in value.items() if inner is not None) or "not stated"
+    if isinstance(value, list | tuple):
+        return f"({', '.join(map(_plain, value))})"
+    text = "not stated" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+    return text if text.isprintable() else repr(text)
+
+
+def print_description(found: dict[str, Any]) -> None:
+    units = {
+        "box": " Mpc/h",
+        "length_unit": " Mpc/h",
+        "position_range": " Mpc/h",
+        "mass_range": " Msun/h",
+        "nbar": " (h/Mpc)^3",
+    }
+    for key, value in found.items():
+        if key != "warnings":
+            print(
+                f"{key.replace('_', ' ') if key.islower() else key:15}{_plain(value)}{units.get(key, '') * (value is not None)}"
+            )
+    for warning in found["warnings"]:
+        print(f"warning: {warning}", file=sys.stderr)

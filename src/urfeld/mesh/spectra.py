@@ -1,0 +1,93 @@
+"""How a spectrum is laid out, and its transforms on the host. Needs no JAX; `urfeld.mesh.fourier` has the rest."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.fft
+
+from urfeld.errors import InputError
+from urfeld.machine import split_over_threads, thread_count
+from urfeld.mesh.modes import ModeSet
+
+_SLAB_CELLS = 2**22  # cells of a host array that are transformed at a time
+
+
+def wave_indices(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The integer wave numbers along x, y and z, shaped to broadcast against a spectrum."""
+    full = (np.arange(n, dtype=np.int32) + n // 2) % n - n // 2
+    return full[:, None, None], full[None, :, None], np.arange(n // 2 + 1, dtype=np.int32)[None, None, :]
+
+
+def _require_reach(modes: ModeSet, n: int) -> None:
+    if modes.reach >= n // 2:
+        raise InputError(
+            f"a grid of {n}^3 does not hold the modes up to k = {modes.k_max:g} h/Mpc; "
+            f"use {2 * modes.reach + 2} or more cells a side."
+        )
+
+
+def take(spectrum: Any, modes: ModeSet) -> Any:
+    """The values of a JAX or NumPy `spectrum` on `modes`: shape (..., modes.size)."""
+    n = spectrum.shape[-2]
+    _require_reach(modes, n)
+    nx, ny, nz = modes.indices % n
+    return spectrum[..., nx, ny, nz]
+
+
+def field_from_values(values: np.ndarray, modes: ModeSet, n: int) -> np.ndarray:
+    """The real field on `n`^3 nodes, on the host, that has `values` on `modes` and no other modes."""
+    _require_reach(modes, n)
+    nx, ny, nz = modes.indices % n
+    spectrum = np.zeros((n, n, n // 2 + 1), np.result_type(values, np.complex64))
+    spectrum[nx, ny, nz] = values
+    plane = nz == 0  # there both k and -k are stored
+    spectrum[-nx[plane], -ny[plane], 0] = values[plane].conj()
+    return field_from_half_complex(spectrum)
+
+
+def plane_from_values(values: np.ndarray, modes: ModeSet, n: int) -> np.ndarray:
+    """The plane z = 0 of `field_from_values`, without the rest."""
+    _require_reach(modes, n)
+    spectrum = np.zeros((n, n), complex)
+    np.add.at(spectrum, tuple(modes.indices[:2]), values)
+    return 2 * scipy.fft.ifft2(spectrum, norm="forward").real
+
+
+def cropped_spectrum(field: np.ndarray, n: int) -> np.ndarray:
+    """`resize_spectrum(to_fourier(field), n)` without Nyquist planes, on the host, for `n` up to its size.
+
+    The field is read a slab at a time, so it may be a memory map larger than the memory.
+    """
+    size, half = len(field), n // 2
+    kept = wave_indices(n)[0].ravel()
+    options = {"norm": "forward", "workers": thread_count()}
+    step = max(1, _SLAB_CELLS // size**2)
+    spectrum = np.empty((size, n, half + 1), complex)
+    for start in range(0, size, step):
+        along_z = scipy.fft.rfft(np.asarray(field[start : start + step], np.float64), **options)
+        spectrum[start : start + step] = scipy.fft.fft(along_z[..., : half + 1], axis=1, **options)[:, kept]
+    spectrum = scipy.fft.fft(spectrum, axis=0, overwrite_x=True, **options)
+    spectrum = spectrum if n == size else spectrum[kept]
+    spectrum[half] = spectrum[:, half] = spectrum[:, :, half] = 0
+    return spectrum
+
+
+def field_from_function(value: Callable[..., np.ndarray], n: int, dtype: Any) -> np.ndarray:
+    """The real field, on the host, whose mode (nx, ny, nz) is `value(nx, ny, nz)`, without Nyquist planes."""
+    nx, ny, nz = wave_indices(n)
+    half = n // 2
+    spectrum = np.empty((n, n, half + 1), np.result_type(dtype, np.complex64))
+
+    def fill(start: int, stop: int) -> None:
+        for plane in range(start, stop):
+            spectrum[plane] = value(nx[plane], ny[0], nz[0])
+
+    split_over_threads(fill, n)
+    spectrum[half] = spectrum[:, half] = spectrum[:, :, half] = 0
+    return field_from_half_complex(spectrum)
+
+
+def field_from_half_complex(spectrum: np.ndarray) -> np.ndarray:
+    """The real field, on the host, of an (n, n, n/2 + 1) array in the layout of FFTW's real transform."""
+    return scipy.fft.irfftn(spectrum, s=(len(spectrum),) * 3, norm="forward", workers=thread_count())
