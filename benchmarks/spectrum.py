@@ -80,9 +80,8 @@ def fits(shared, folder):
         )
 
     data = load_config(ring, FitConfig).read_data()
-    print(
-        f"fit_spectrum on fit_ring: {statistics.median(timed(urfeld.fit_spectrum, data, FLAGSHIP)[0] for _ in range(5)):.2f} s"
-    )
+    in_python = statistics.median(timed(urfeld.fit_spectrum, data, FLAGSHIP)[0] for _ in range(5))
+    print(f"fit_spectrum on fit_ring: {in_python:.2f} s")
     likelihood = urfeld.spectrum_likelihood(data, FLAGSHIP)
     took, samples = timed(urfeld.Sampler("nautilus").run, likelihood.problem, likelihood.peaks)
     print(

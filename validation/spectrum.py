@@ -104,9 +104,9 @@ def ring(shared):
 
 def nbody(shared):
     with tempfile.TemporaryDirectory() as folder:
-        quijote = Path(folder) / "quijote.toml"
+        quijote, table = Path(folder) / "quijote.toml", shared / "data/spectra/quijote/quijote_HR_spectra_z0.txt"
         quijote.write_text(
-            f'cosmology.preset = "quijote"\n[data]\nfile = "{shared / "data/spectra/quijote/quijote_HR_spectra_z0.txt"}"\n'
+            f'cosmology.preset = "quijote"\n[data]\nfile = "{table}"\n'
             'spectrum = "mm"\nshot_noise = "neglected"\nbox = 1000.0\nredshift = 0.0\n'
         )
         for name, entry in json.loads((shared / "reference/fits_nbody.json").read_text())["fits"].items():
@@ -114,9 +114,10 @@ def nbody(shared):
             result = run(config, f"data.k_max={entry['data']['kmax']}", *["parameters.bGamma3=free"] * ("free" in name))
             expected, metrics = entry["result"], result["metrics"]
             shift, width = compared(result["parameters"], expected["mean"], expected["sigma"])
+            evidence, least = metrics["ln_z"] - expected["lnZ"], metrics["chi2_min"] - expected["chi2_min"]
             yield (
-                f"{name}: all means {shift:.3f} sigma, widths {width:.1%}, ln Z {metrics['ln_z'] - expected['lnZ']:+.3f}, "
-                f"least chi2 {metrics['chi2_min'] - expected['chi2_min']:+.3f}, noiseless FoB "
+                f"{name}: all means {shift:.3f} sigma, widths {width:.1%}, ln Z {evidence:+.3f}, "
+                f"least chi2 {least:+.3f}, noiseless FoB "
                 f"{metrics['fob_noiseless']:.2f} for {entry['checks']['noiseless_projection']['FoB']:.2f}",
                 result["converged"] and shift < 0.15 and width < 0.05 and metrics["n_bins"] == expected["N_bins"],
             )

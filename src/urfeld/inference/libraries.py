@@ -47,7 +47,8 @@ def nested_sample(problem: Problem, peaks: Peaks, ess: float, most_calls: int, s
         pass_dict=False,
         seed=seed,
     )
-    finished = sampler.run(n_eff=ess, n_like_max=most_calls)
+    # The points that shaped its bounds would make the widths up to 4 % too small.
+    finished = sampler.run(n_eff=ess, n_like_max=most_calls, discard_exploration=True)
     outer, log_weights, _ = sampler.posterior()
     kept = log_weights > log_weights.max() - 15
     weights = np.exp(log_weights[kept] - np.logaddexp.reduce(log_weights[kept]))
