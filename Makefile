@@ -27,6 +27,7 @@ bench: $(VENV)/.ready
 	$(BIN)/python benchmarks/gradient.py
 	$(BIN)/python benchmarks/field.py $(SHARED)
 	$(BIN)/python benchmarks/spectrum.py $(SHARED)
+	$(BIN)/python benchmarks/measure.py
 
 $(VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,10 +1,12 @@
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import urfeld
+from urfeld.app import cli
 from urfeld.mesh import backend
 
 
@@ -48,3 +50,16 @@ def platform(request, monkeypatch):
     jax.clear_caches()
     yield
     jax.clear_caches()
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs urfeld in this process, and gives its status, its output and its errors."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["urfeld", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

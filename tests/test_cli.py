@@ -56,6 +56,12 @@ def test_the_demo_recovers_sigma8_in_a_process_of_its_own(tmp_path):
     assert sigma8["mean"] == pytest.approx(0.85, rel=0.02)
     assert sigma8["sigma"] < 0.006 * 0.85
     assert f"{sigma8['mean']:.4f} +- {sigma8['sigma']:.4f}   (true: 0.8500)" in done.stdout
+    of_spectrum, page = (
+        urfeld.read_result(tmp_path / "urfeld-demo-2/fit"),
+        (tmp_path / "urfeld-demo-2/report.html").read_text(),
+    )
+    assert of_spectrum["metrics"]["fob"] < of_spectrum["metrics"]["fob_thresholds"][1]
+    assert (page.count("<h1>"), page.count("<main>")) == (3, 1)
     assert sum(path.stat().st_size for path in DATA.iterdir()) < 3e6
 
 

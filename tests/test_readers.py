@@ -62,7 +62,11 @@ def test_hdf5_layouts(table, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_text_reads_alike_however_it_is_saved(seed, table, tmp_path):
+@pytest.mark.parametrize("large", [False, True], ids=["numpy", "arrow"])
+def test_text_reads_alike_however_it_is_saved(seed, large, table, tmp_path, monkeypatch):
+    if large:
+        monkeypatch.setattr("urfeld.io.text._WORTH_ARROW", 0)
+        monkeypatch.setattr("urfeld.io.text._BLOCK", 3000)
     random = np.random.default_rng(seed)
 
     def pick(*options):

@@ -14,7 +14,6 @@ import pytest
 
 import urfeld
 from urfeld import Spectrum, SpectrumData
-from urfeld.app import cli
 from urfeld.cosmology import linear
 from urfeld.spectrum.covariance import errors_of
 from urfeld.store.cache import cache_folder
@@ -222,17 +221,6 @@ bG2 = "excursion-set"
 
 
 @pytest.fixture
-def command(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["urfeld", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
 def fit(command, tmp_path, exact):
     table = np.column_stack([BINS.mean_k, BINS.modes, exact["gg"], exact["gg"] * np.sqrt(2 / BINS.modes)])
     (tmp_path / "fit.toml").write_text(CONFIG)
@@ -344,7 +332,7 @@ def test_spectrum_tables_read_alike_however_they_are_saved(tmp_path, rng):
         lines = [*["My spectrum", ""] * rng.integers(2), header + separator.join(names[i] for i in order), *rows, ""]
         path.write_text(rng.choice(["\n", "\r\n"]).join(lines), rng.choice(["utf-8", "utf-8-sig"]), newline="")
         table = urfeld.read_spectrum(path)
-        np.testing.assert_allclose([table["k"], table["P"]], [k, power], err_msg=path.read_text())
+        np.testing.assert_allclose([table.k, table.power], [k, power], err_msg=path.read_text())
     np.savetxt(path, np.column_stack([k, 100 * k, power]))
     with pytest.raises(urfeld.InputError, match="which is which"):
         urfeld.read_spectrum(path)

@@ -36,7 +36,7 @@ Fixed = TypeVar("Fixed", bound=float | str)
 
 
 def agreed(what: str, given: Fixed | None, stated: Fixed | None, tolerance: float = 0.0) -> Fixed | None:
-    """What the config gives or a file states. A number may differ by `tolerance` times itself, or for a redshift 1 + z."""
+    """What the config gives or a file states. A number, or 1 + a redshift, may differ by the fraction `tolerance`."""
     if given is None or stated is None:
         return stated if given is None else given
     offset = "redshift" in what

@@ -24,6 +24,7 @@ from urfeld.store.cache import content_hash
 
 POWER, BISPECTRUM = "power.txt", "bispectrum.txt"
 _USUAL_MESH, _MOST_BINS = 256, 100_000
+_LARGEST_BOX = 20_000  # Mpc/h
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,11 @@ def _redshift_of(sources: list[Source], options: MeasureOptions) -> float | None
 
 
 def _measure(sources: list[Source], options: MeasureOptions, notes: list[str], track: Track) -> Measurement:
+    if options.box is None and sources[0].box > _LARGEST_BOX:
+        raise InputError(
+            f"{sources[0].name} states a box of {sources[0].box:g}, which may be in kpc/h. Give the box in Mpc/h, and "
+            "for a catalogue the length unit."
+        )
     cells = [source.grid.n for source in sources if not isinstance(source, PointStream)]
     grid = Grid(sources[0].box, min(cells, default=_USUAL_MESH) if options.mesh is None else options.mesh)
     sources, axis = [as_source(source, grid) for source in sources], options.line_of_sight
@@ -124,9 +130,11 @@ def _measure(sources: list[Source], options: MeasureOptions, notes: list[str], t
     densities = [density_of(source, grid, options.window, options.interlace) for source in track(sources, "Assigning")]
     axis = axis or ("z" if options.redshift_space else None)
     power, subtract = power_of(densities, grid.n, bins, axis, options.subtract_shot_noise), options.subtract_shot_noise
-    bispectrum = triangles and bispectrum_of(
-        sources[0], densities[0], grid, options.window, options.interlace, triangles, subtract
-    )
+    bispectrum = None
+    if triangles:
+        bispectrum = bispectrum_of(
+            sources[0], densities[0], grid, options.window, options.interlace, triangles, subtract
+        )
     return Measurement(power, bispectrum, grid, _redshift_of(sources, options), notes)
 
 
@@ -152,7 +160,8 @@ def run_measure(
     if options.bispectrum_step is not None and options.bispectrum is None:
         raise InputError("--bispectrum-step needs --bispectrum K_MAX. Add it.")
     sources: list[Source] = []
-    files, notes = [], []
+    files: list[Path] = []
+    notes: list[str] = []
     for each in given:
         shared = replace(options, redshift=_redshift_of(sources, options))
         source, own_files, own_notes = _opened(each, sources[0].box if sources else options.box, shared)

@@ -77,8 +77,7 @@ def print_description(found: dict[str, Any]) -> None:
     }
     for key, value in found.items():
         if key != "warnings":
-            print(
-                f"{key.replace('_', ' ') if key.islower() else key:15}{_plain(value)}{units.get(key, '') * (value is not None)}"
-            )
+            label, unit = key.replace("_", " ") if key.islower() else key, "" if value is None else units.get(key, "")
+            print(f"{label:15}{_plain(value)}{unit}")
     for warning in found["warnings"]:
         print(f"warning: {warning}", file=sys.stderr)

@@ -61,7 +61,7 @@ def _block(folder: Path, attributes: dict[str, Any]) -> Block | None:
     header = {key: rest.split(":")[0].strip() for key, _, rest in lines}
     width, names = (
         int(header.get("NMEMB", 1)),
-        [f"{index:06X}" for index in range(int(header["NFILE"] if "NFILE" in header else "none"))],
+        [f"{index:06X}" for index in range(int(header.get("NFILE", "missing")))],
     )
     if not names or not width:
         return None
@@ -72,7 +72,7 @@ def _block(folder: Path, attributes: dict[str, Any]) -> Block | None:
     for file, count in files.items():
         if file.stat().st_size != count * dtype.itemsize:
             raise ValueError(
-                f"{folder.name}/{file.name} has {file.stat().st_size} bytes, and the header says {count * dtype.itemsize}"
+                f"{folder.name}/{file.name} has {file.stat().st_size} bytes, not its header's {count * dtype.itemsize}"
             )
     size = sum(files.values())
     shape = tuple(
@@ -85,7 +85,8 @@ def _block(folder: Path, attributes: dict[str, Any]) -> Block | None:
 
 def read_blocks(folder: Path) -> tuple[dict[str, Block], dict[str, Any]]:
     """Every block and every attribute, by their paths."""
-    blocks, attributes = {}, {}
+    blocks = {}
+    attributes: dict[str, Any] = {}
     if not (folders := block_folders(folder)):
         raise InputError("the folder has no bigfile block. Give a bigfile folder, or a file.")
     for inner in folders:

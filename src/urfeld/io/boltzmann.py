@@ -39,9 +39,8 @@ def read_linear_power(path: str | Path, cosmology: Cosmology | None = None) -> L
         class_redshift(table)
         initials = ([name[:1].lower() for name in names] for names in table.headers())
         named = ([row.index("k"), row.index("p")] for row in initials if row.count("k") == row.count("p") == 1)
-        power = (
-            _from_transfer(table, cosmology) if is_transfer(table) else LinearPower(*table.columns(next(named, [0, 1])))
-        )
+        k, values = table.columns(next(named, [0, 1]))
+        power = _from_transfer(table, cosmology) if is_transfer(table) else LinearPower(k, values)
         if power.k[0] > _LEAST_RANGE[0] or power.k[-1] < _LEAST_RANGE[1]:
             raise InputError(
                 f"it covers {power.k[0]:.3g} <= k <= {power.k[-1]:.3g} h/Mpc. If it is truncated, copy it again; "

@@ -99,22 +99,24 @@ class CatalogueFile:
 
     def rows(self, velocities: bool = False) -> Iterator[tuple[Points, np.ndarray | None]]:
         """Every row, a chunk at a time, with which of them are subhalos where that is known."""
-        files, done, no_parent = self.layout.files, 0, None
+        files, done, marks = self.layout.files, 0, None
         for index, (table, places) in enumerate(zip(self.layout.tables, self.places, strict=True)):
             wanted = {role: place for role, place in places.items() if velocities or role not in VELOCITY}
             one_each = len(files) == len(self.places)
             with reading(files[index] if one_each else files[0]):
                 done *= not one_each
                 for chunk in table.chunks(list(wanted.values())):
+                    if not len(chunk[0]):
+                        continue
                     values = dict(zip(wanted, chunk, strict=True))
                     if any(column.dtype.kind not in "fiu" for column in chunk):
                         raise InputError("its columns are not real numbers. Choose with `dataset` or `columns`.")
                     (points := self._points(values)).require_valid(done)
                     done += len(points.positions)
-                    if "parent" in values and no_parent is None:
+                    if "parent" in values and marks is None:
                         # AHF marks a host by -1 where it counts its halos from 0, and otherwise by 0.
-                        no_parent = 0 if self.layout.format == "ahf" and values["parent"].min() >= 0 else -1
-                    yield points, values["parent"] != no_parent if "parent" in values else None
+                        marks = [-1] if values["parent"].min() < 0 else [0] * (self.layout.format == "ahf")
+                    yield points, values["parent"] != marks[0] if marks and "parent" in values else None
 
     def _points(self, values: dict[str, np.ndarray]) -> Points:
         def vectors(roles: tuple[str, ...], unit: float | None) -> np.ndarray | None:

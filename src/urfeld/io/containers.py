@@ -38,18 +38,14 @@ class Container:
 
     def number(self, *names: str) -> float | None:
         """The first attribute or single number with one of `names`, in any group and letter case."""
-        small = {path: array[...] for path, array in self.arrays.items() if array.shape in ((), (1,))}
+        small = {path: array for path, array in self.arrays.items() if array.shape in ((), (1,), (3,))}
         for name in names:
             for path, value in (self.attributes | small).items():
                 if path.rpartition("/")[2].lower() == name.lower():
-                    values = np.ravel(np.asarray(value) if not isinstance(value, dict | list) else _numbers(value))
+                    values = np.ravel(value[...] if path in small else value)
                     if values.dtype.kind in "fiub" and len(values) and np.all(values == values[0]):
                         return float(values[0])
         return None
-
-
-def _numbers(value: Any) -> list[Any]:
-    return value if isinstance(value, list) and all(isinstance(item, int | float) for item in value) else []
 
 
 def _npy(path: Path) -> Container:
@@ -117,7 +113,7 @@ def _parquet(path: Path) -> Container:
     ends = np.cumsum([0] + [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)])
 
     def read(name: str, rows: slice) -> np.ndarray:
-        start, stop, _ = rows.indices(ends[-1])
+        start, stop, _ = (rows if isinstance(rows, slice) else slice(None)).indices(ends[-1])
         groups = np.flatnonzero((ends[1:] > start) & (ends[:-1] < stop)).tolist()
         column = (
             file.read_row_groups(groups, [name])[name].slice(start - ends[groups[0]], stop - start).combine_chunks()

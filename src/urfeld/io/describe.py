@@ -21,7 +21,13 @@ from urfeld.io.text import read_text
 from urfeld.measure.extent import Extent
 
 _LONGEST_SPECTRUM = 2**22  # bytes
-_UNSTATED = {"rows": None, "box": None, "redshift": None, "first": {"position": None, "mass": None}, "warnings": []}
+_UNSTATED: dict[str, Any] = {
+    "rows": None,
+    "box": None,
+    "redshift": None,
+    "first": {"position": None, "mass": None},
+    "warnings": [],
+}
 
 
 def holds_a_mesh(path: Path, dataset: str | None) -> bool:
@@ -50,7 +56,7 @@ def _of_spectrum(file: SpectrumFile) -> dict[str, Any]:
     return {"format": file.format, "kind": "spectrum"} | _UNSTATED | {
         "rows": len(file.empty),
         "empty_rows": int(file.empty.sum()),
-        "first": _UNSTATED["first"] | first,  # type: ignore[operator]
+        "first": _UNSTATED["first"] | first,
         "warnings": [f"{len(file.k) - len(valid)} row(s) hold NaN."] * (len(valid) < len(file.k)),
         **{key: getattr(file, key) for key in ("box", "redshift", "nbar", "shot_noise", "columns")},
     }  # fmt: skip

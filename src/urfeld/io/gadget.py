@@ -3,7 +3,6 @@
 A snapshot stores the peculiar velocity over sqrt(a), a group a times it, and a subhalo the velocity itself.
 """
 
-import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -20,6 +19,7 @@ from urfeld.io.tables import array_table
 
 _TYPES = {"gas": [0], "dark": [1], "stars": [4], "all": [*range(6)]} | {f"PartType{kind}": [kind] for kind in range(6)}
 _MPC, _SOLAR_MASS = 3.085678e24, 1.989e33  # in cm and g, as Gadget has them
+_SMALL_BOX = 10_000  # kpc/h
 _HEADER = [
     ("counts", "u4", 6), ("masses", "f8", 6), ("time", "f8"), ("redshift", "f8"), ("flags", "i4", 2),
     ("totals", "u4", 6), ("cooling", "i4"), ("files", "i4"), ("box", "f8"), ("Omega_m", "f8"), ("Omega_L", "f8"),
@@ -75,7 +75,7 @@ def _binary(path: Path) -> _Part:
             blocks = dict(zip(("HEAD", "POS", "VEL", "ID", "MASS"), records, strict=False))
     if blocks.get("HEAD", (0, 0))[1] != 256:
         raise InputError("it has no Gadget header of 256 bytes. Gadget-4 writes one with GADGET2_HEADER; or use HDF5.")
-    header = np.fromfile(path, np.dtype(_HEADER).newbyteorder(order), 1, offset=blocks["HEAD"][0])[0]
+    header = np.fromfile(path, np.dtype(_HEADER).newbyteorder(order), 1, offset=blocks["HEAD"][0])[0]  # type: ignore[arg-type]
     counts = header["counts"].tolist()
     arrays: dict[int, dict[str, Any]] = {kind: {} for kind, count in enumerate(counts) if count}
     listed = [kind for kind in arrays if not header["masses"][kind]]
@@ -99,7 +99,7 @@ def _binary(path: Path) -> _Part:
 
 
 def _in_stated_units(container: Container, name: str) -> Layout:
-    """AREPO and Gadget-4 state their units; Gadget-2 has its defaults. SWIFT, and a Hubble of 1/h, have no h in them."""
+    """AREPO and Gadget-4 state their units, and Gadget-2 has its defaults. Gadget-4 may leave h out of them."""
     number = container.number
     box, redshift = number("BoxSize"), number("Redshift")
     if box is None or redshift is None:
@@ -171,7 +171,7 @@ def _all_parts(path: Path, read: Callable[[Path], _Part]) -> dict[Path, _Part]:
             parts[other] = part = given if other == path else read(other)
         if (part.totals, part.files, part.layout) != (given.totals, given.files, given.layout):
             raise InputError(f"{other.name} has another redshift, box or particle total. Give the parts of one output.")
-    sums = np.sum([part.counts for part in parts.values()], axis=0, dtype=np.uint64).tolist()
+    sums = [sum(counts) for counts in zip(*(part.counts for part in parts.values()), strict=True)]
     if any(given.totals) and [count % 2**32 for count in sums] != [total % 2**32 for total in given.totals]:
         raise InputError(
             f"its header counts {given.totals} in all, but its {len(parts)} part(s) hold {sums}. Copy the parts again."
@@ -222,7 +222,7 @@ def gadget_layout(path: Path, container: Container | None, dataset: str | None) 
             columns["weight"] = _MASS  # so that it is the density of matter
         if sum(map(bool, first.totals)) > 1:
             notes.append(f"its particles of each type number {first.totals}; `dataset` = '{dataset}' is read.")
-    if any(math.prod(own[name].shape) == 0 for own in chosen for name in own):
-        raise ValueError("a dataset is empty")
+    if container is None and (first.layout.box or 0) <= _SMALL_BOX:
+        notes.append("its lengths are read as kpc/h, which makes the box small. If they are in Mpc/h, set length_unit.")
     tables = [array_table(own) for own in chosen]
     return replace(first.layout, files=list(parts), tables=tables, columns=columns, notes=tuple(notes))

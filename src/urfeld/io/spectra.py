@@ -203,7 +203,7 @@ def _from_text(path: Path, columns: Columns, spectrum: str | None) -> SpectrumFi
     table = text_table(text, (*_EXPECTED, *columns.values()))
     if not any(table.names) and text.headers() and not ("k" in columns and "P" in columns):
         nearest = text.headers()[0]  # unusual names must not pass for no names, but two words may be a title
-        if text.width > 2 or column_key(nearest[0]).startswith("k") or nearest[0].lower() == "k/h":
+        if text.width > 2 or nearest[0].lower().startswith("k"):
             table = replace(table, names=nearest)
     if text.preamble and text.preamble[0].startswith("# format: urfeld-power"):
         return _own(text, table, columns, spectrum)

@@ -86,7 +86,8 @@ def bispectrum_text(spectrum: "Bispectrum", notes: Sequence[str]) -> str:
     conventions = [
         "k1, k2, k3 [h/Mpc] are means over the triangles, which count each (k1, k2, k3) with its sides in those bins.",
         "B, its shot noise and its Gaussian error sigma are in (Mpc/h)^6.",
-        f"The shot noise is {'subtracted' if spectrum.subtracted else 'included'}. The box is {spectrum.bins.box:.10g} Mpc/h.",
+        f"The shot noise is {'subtracted' if spectrum.subtracted else 'included'}.",
+        f"The box is {spectrum.bins.box:.10g} Mpc/h.",
     ]
     columns = sides | values | {"sigma": spectrum.sigma} | edges
     return table_text("urfeld-bispectrum/1", [*conventions, *notes], columns, digits=12)

@@ -61,7 +61,7 @@ class Catalogue:
         columns: Any = (
             None if parts[0] is None else np.concatenate(parts, dtype=float) for parts in zip(*chunks, strict=True)
         )
-        known = {"box": stream.box, "name": stream.name, "redshift": stream.redshift, "Omega_m": stream.Omega_m}
+        known: Any = {"box": stream.box, "name": stream.name, "redshift": stream.redshift, "Omega_m": stream.Omega_m}
         return cls(**Points(*columns)._asdict(), **known)
 
     @property

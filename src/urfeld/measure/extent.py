@@ -55,7 +55,7 @@ class Extent:
             unit = "kpc/h" if 300 < filled < 3000 else None
         elif filled < min(0.9, 1 - 30 / size):  # what uniform points leave empty is 2 / N on average
             share = f"1/{1 / filled:.3g}" if 0 < filled < 0.5 else f"{filled:.0%}"
-            cause, unit = f"fill only {share} of the box", "box" if high - low < 1.1 else None
+            cause, unit = f"fill only {share} of the box", "box" if low > -0.55 and high < 1.05 else None
         elif gap > max(0.02, 50 / size):
             return (
                 f"a slab {gap * box:.3g} Mpc/h thick in {name} has no points (they run from {low:.6g} to "

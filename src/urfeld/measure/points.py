@@ -83,7 +83,8 @@ class PointStream:
         """Go through the points once, and refuse them if they contradict the box."""
         if self.is_checked:
             return self
-        kept, size, extents = [], 0, []
+        kept: list[Points] = []
+        size, extents = 0, []
         for points in self.read():
             extents.append(Extent.of(points.positions, self.box))
             size += sum(column.nbytes for column in points if column is not None)

@@ -62,17 +62,36 @@ def _sort(
     places = np.zeros(starts.size, np.uint32)
     for tile in tiles:
         places[tile] += 1
-    total = 0
-    for tile in range(starts.size):
-        starts[tile] = total
-        total += places[tile]
-        places[tile] = starts[tile]
+    total = np.uint32(0)
+    for index in range(starts.size):
+        starts[index] = total
+        total += places[index]
+        places[index] = starts[index]
     for p in range(count):
         place = places[tiles[p]]
         places[tiles[p]] = place + 1
         packed[place] = words[p]
         if weights.size:
             ordered[place] = weights[p]
+
+
+def _sort_in_pieces(
+    positions: np.ndarray, weights: np.ndarray, grid: Grid, packed: np.ndarray, ordered: np.ndarray
+) -> np.ndarray:
+    """Sort pieces that fit the cache, each on its own. Gives where each piece's tiles start: (pieces, tiles + 1)."""
+    tiles, real = (-(-grid.n // _TILE)) ** 3, np.float32 if positions.dtype == np.float32 else np.float64
+    size = max(2**18, 8 * tiles)
+    starts = np.empty((-(-len(positions) // size), tiles + 1), np.int64)
+
+    def work(start: int, stop: int) -> None:
+        for piece in range(start, stop):
+            rows = slice(piece * size, (piece + 1) * size)
+            flat, given = np.ascontiguousarray(positions[rows], real).reshape(-1), np.array(weights[rows], np.float32)
+            _sort(flat, given, grid.box, grid.n, starts[piece], packed[rows], ordered[rows])
+            starts[piece] += rows.start
+
+    split_over_threads(work, len(starts))
+    return starts
 
 
 @register_jitable(error_model="numpy")
@@ -178,33 +197,20 @@ def assign_points(
     `chunks` has positions (N, 3) [Mpc/h] with their weights or None. An offset is from 0 to 1/2 a cell. A mesh has
     two spare cells along z, so that its spectrum fits in its place.
     """
-    n, support, tiles = grid.n, support_of(window), (-(-grid.n // _TILE)) ** 3
+    n, support = grid.n, support_of(window)
     meshes = {offset: np.zeros((n, n, n + 2), np.float32) for offset in offsets}
-    piece, packed, ordered = max(2**18, 8 * tiles), np.empty(capacity(n), np.uint64), _NO_WEIGHTS
+    packed, ordered, used = np.empty(capacity(n), np.uint64), _NO_WEIGHTS, 0
     starts: list[np.ndarray] = []
-    used = 0
     for positions, weights in chunks:
         if weights is not None and not ordered.size:
             ordered = np.empty(len(packed), np.float32)
-        real = np.float32 if positions.dtype == np.float32 else np.float64
-        for begin in range(0, len(positions), len(packed)):
-            end = min(begin + len(packed), len(positions))
-            if used + end - begin > len(packed):
+        for rows in (slice(first, first + len(packed)) for first in range(0, len(positions), len(packed))):
+            if used + len(positions[rows]) > len(packed):
                 _paint(meshes, support, np.stack(starts, axis=1), packed, ordered)
                 starts, used = [], 0
-            edges = [*range(begin, end, piece), end]
-            found = np.empty((len(edges) - 1, tiles + 1), np.int64)
-
-            def sort(start: int, stop: int) -> None:
-                for index in range(start, stop):
-                    rows, at = slice(edges[index], edges[index + 1]), used + edges[index] - begin
-                    flat = np.ascontiguousarray(positions[rows], real).reshape(-1)
-                    given = _NO_WEIGHTS if weights is None else np.array(weights[rows], np.float32)
-                    _sort(flat, given, grid.box, n, found[index], packed[at:], ordered[at:])
-                    found[index] += at
-
-            split_over_threads(sort, len(found))
-            starts, used = [*starts, *found], used + end - begin
+            given = _NO_WEIGHTS if weights is None else weights[rows]
+            starts += list(used + _sort_in_pieces(positions[rows], given, grid, packed[used:], ordered[used:]))
+            used += len(positions[rows])
     if starts:
         _paint(meshes, support, np.stack(starts, axis=1), packed, ordered)
     return list(meshes.values())

@@ -53,8 +53,8 @@ def _require_noise(name: str, spectrum: Spectrum) -> None:
 class SpectrumData:
     """`spectra` maps any of "gg", "gm" and "mm" to its values at `k` [h/Mpc], in a periodic `box` [Mpc/h].
 
-    A row is used if `k_min` <= k <= `k_max` and it is not `empty`. Without `bins`, those one fundamental wide are recognised from k. The
-    model is averaged over each bin's modes unless `bin_average` is false.
+    A row is used if `k_min` <= k <= `k_max` and it is not `empty`. Without `bins`, those one fundamental wide are
+    recognised from k. The model is averaged over each bin's modes unless `bin_average` is false.
 
     The errors are the spectra's `sigma`, or a `covariance` in the order gg, gm, mm, or else Gaussian. A covariance
     from a number of `mocks` gets the `mock_correction` "sellentin-heavens" or "hartlap". All errors are scaled from
