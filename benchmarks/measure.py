@@ -55,11 +55,11 @@ def peer(_):
 
         first, second = side_by_side(ours, theirs)
         found, reference = ours(window="tsc"), theirs()
-        difference = abs(found.power / reference["power"] - 1)[: n // 3].max()
+        difference = abs(found.power / reference["power"] - 1)[: n // 3].max()  # up to 2/3 of Nyquist
         print(
-            f"{count:.0e} {'clustered' if clustered else 'uniform'} points on {n}^3: {first:.3f} s against {second:.3f} s "
-            f"({second / first:.1f}x); with TSC the same modes: {np.array_equal(found.modes, reference['N_mode'])}, and "
-            f"the power within {difference:.0e} up to 2/3 of Nyquist",
+            f"{count:.0e} {'clustered' if clustered else 'uniform'} points on {n}^3: {first:.3f} s against "
+            f"{second:.3f} s ({second / first:.1f}x); with TSC the same modes: "
+            f"{np.array_equal(found.modes, reference['N_mode'])}, and the power within {difference:.0e}",
             flush=True,
         )
 
@@ -95,9 +95,7 @@ def commands(folder):
         cache = {"NUMBA_CACHE_DIR": str(folder / f"numba {count} {options}")}
         first, *later = (command(*arguments, environment=cache) for _ in range(4))
         seconds = statistics.median(run[0] for run in later)
-        print(
-            f"measure, {count:.0e} points, {options}: first {first[0]:.1f} s, later {seconds:.2f} s, {later[0][1]:.2f} GB"
-        )
+        print(f"{count:.0e} points, {options}: first {first[0]:.1f} s, later {seconds:.2f} s, {later[0][1]:.2f} GB")
 
 
 def euclid(folder):

@@ -168,10 +168,11 @@ class SpectrumData:
 def _rows_within(k: np.ndarray, k_min: float, k_max: float, empty: np.ndarray) -> np.ndarray:
     if k.ndim != 1:
         raise InputError(f"k has shape {k.shape}. Give one value for each bin.")
+    k = np.where(np.isfinite(k), k, np.nan)
     # A row without a k is harmless only where its neighbours show that it lies outside the cuts.
     beyond = np.logical_or.accumulate(k > k_max) | np.logical_or.accumulate((k < k_min)[::-1])[::-1]
     if (unknown := np.isnan(k) & ~beyond & ~empty).any():
-        raise InputError(f"row {unknown.argmax() + 1} has k = NaN. Remove the row, or repair it.")
+        raise InputError(f"row {unknown.argmax() + 1} has k = NaN or infinity. Remove the row, or repair it.")
     rows = np.flatnonzero((k >= k_min * (1 - 1e-9)) & (k <= k_max * (1 + 1e-9)) & ~empty)
     if not len(rows):
         raise InputError(f"no row has {k_min:g} <= k <= {k_max:g}. Check k_min and k_max, and that k is in h/Mpc.")
