@@ -273,6 +273,8 @@ def test_a_large_text_table_names_the_line_of_a_fault(tmp_path, monkeypatch):
     for fault, message in (
         ("1 2 3", "line 101 has 3 fields"),
         ("1 2 x 4", "line 101 has 'x'"),
+        ("#N/A 2 3", "line 101 has 3 fields"),
+        ("\0\0\0", "line 101"),
         ("1 2 nan 4", "row 100"),
     ):
         (tmp_path / "a.txt").write_text("\n".join([*lines[:100], fault, *lines[100:]]))
@@ -286,7 +288,7 @@ def test_the_spectra_of_other_codes(tmp_path):
     table = np.column_stack(
         [(centred.low + centred.high) / 2, centred.mean_k, power / (2 * np.pi) ** 3, centred.modes / 2]
     )
-    np.savetxt(path, table, header=f"  125000  {1e3 / (2 * np.pi) ** 3:.10E}", comments="")
+    np.savetxt(path, table, "%.9E %.9E %.9E %d", header=f"  125000  {1e3 / (2 * np.pi) ** 3:.10E}", comments="")
     found = urfeld.read_spectrum(path)
     assert (found.format, found.box, found.nbar, found.shot_noise) == ("poweri4", 500, pytest.approx(1e-3), "included")
     columns = [found.table[name] for name in ("k", "P", "modes", "k_low")]
@@ -397,3 +399,39 @@ def test_real_spectra(shared):
     assert 1 / urfeld.read_spectrum(folder / "nbkit_example_power.json").nbar == pytest.approx(3404238.34)
     galaxies = urfeld.read_spectrum(shared / "data/spectra/desc_abacus/power_red_z0.500.asdf")
     assert (galaxies.k[31], galaxies.power[31]) == pytest.approx((0.0989, 13449.4), 1e-3)
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_tables_with_text_and_empty_cells_keep_their_header_and_rows(tmp_path, separator):
+    rows = [[row, z, y, x, f"NGC {row}", "True", "red", "a", row or ""] for row, (x, y, z) in enumerate(X)]
+    lines = [["", "z", "y", "x", "name", "is_sat", "colour", "kind", "c"], *rows]
+    (tmp_path / "a.csv").write_text("\n".join(separator.join(map(str, line)) for line in lines))
+    np.testing.assert_allclose(urfeld.read_catalogue(tmp_path / "a.csv", BOX).positions, X)
+
+
+@pytest.mark.parametrize(
+    ("length", "mass", "speed", "sizes"),
+    [
+        ("ckpc/h", "10**10 solMass", "m / s", (1e-3, 7e9, 1e-3)),
+        ("Mpc h**-1", "1e10 Msun h-1", "km s-1", (1, 1e10, 1)),
+        ("comoving Mpc", "h^-1 M_sun", "km/s", (0.7, 1, 1)),
+    ],
+)
+def test_units_and_attributes_are_those_of_the_chosen_group(tmp_path, length, mass, speed, sizes):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_group("early").attrs["redshift"], file["late/inertia"] = 3.0, np.ones((COUNT, 3, 3))
+        file["late"].attrs["redshift"] = 1.0
+        for name, values, unit, size in zip(
+            ("pos", "mass", "vel"), (X, M, V), (length, mass, speed), sizes, strict=True
+        ):
+            file.create_dataset(f"late/{name}", data=values / size).attrs["units"] = unit
+    assert_reads(tmp_path / "a.h5", box=BOX, dataset="late", h=0.7)
+    assert urfeld.describe(tmp_path / "a.h5", dataset="late", h=0.7)["kind"] == "catalogue"
+
+
+def test_a_named_parent_may_be_a_flag_and_a_part_counts_once(tmp_path):
+    np.savez(tmp_path / "a0.npz", **COLUMNS, is_sub=1 - HOST, box=BOX, redshift=1)
+    assert_reads(tmp_path / "a0.npz", HOST, columns={"parent": "is_sub"})
+    shutil.copy(tmp_path / "a0.npz", tmp_path / "a1.npz")
+    with pytest.raises(InputError, match=r"a1\.npz repeats"):
+        urfeld.read_catalogue(tmp_path / "a*.npz")

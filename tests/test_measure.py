@@ -174,3 +174,11 @@ def test_velocities_shift_by_v_over_aH(rng):
 def test_bad_input_is_refused(rng, change, options, message):
     with pytest.raises(InputError, match=message):
         urfeld.measure_power(change(rng.uniform(0, BOX, (100, 3))), Grid(BOX, 16), **options)
+
+
+def test_a_sparse_mesh_of_counts_is_a_density_and_an_offset_contrast_is_refused(rng):
+    positions, grid = rng.uniform(0, BOX, (100, 3)), Grid(BOX, 64)
+    counts = urfeld.assign(positions, grid, "ngp")
+    assert urfeld.measure_power(counts, grid).power[10:].mean() == pytest.approx(BOX**3 / 100, rel=0.05)
+    with pytest.raises(InputError, match="a contrast or a density"):
+        urfeld.measure_power(rng.normal(0.01, 0.1, grid.shape), grid)

@@ -91,7 +91,7 @@ def test_a_fit_needs_nothing_retyped(command, tmp_path):
     np.testing.assert_allclose(*([block["measured"], block["sigma"]] for block in (first, second)), 1e-4)
     assert results[0]["parameters"]["b1"]["mean"] == pytest.approx(1.65, abs=0.2)
     for setting in ("data.nbar=1e-3", "data.shot_noise=included", "data.box=500", "data.redshift=1"):
-        with pytest.raises(urfeld.InputError, match=r"in the file, but .* in the config"):
+        with pytest.raises(urfeld.InputError, match=r"in the file, but .* was given"):
             urfeld.run_fit(config, tmp_path / "refused", [setting])
 
 

@@ -41,7 +41,7 @@ def agreed(what: str, given: Fixed | None, stated: Fixed | None, tolerance: floa
         return stated if given is None else given
     offset = "redshift" in what
     if given != stated and (isinstance(given, str) or abs(given - stated) > tolerance * abs(offset + stated)):  # type: ignore[operator]
-        raise InputError(f"{what} is {stated!r} in the file, but {given!r} in the config. Leave it out of the config.")
+        raise InputError(f"{what} is {stated!r} in the file, but {given!r} was given. Leave it out.")
     return given
 
 

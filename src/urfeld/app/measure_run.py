@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from urfeld.app.config import agreed
 from urfeld.app.output import REPORT, is_finished_table, origin_notes, require_free, write_files
 from urfeld.errors import InputError, require_choice, require_positive
 from urfeld.io.catalogues import open_catalogue
@@ -87,13 +88,15 @@ def _opened(given: InputFile, box: float | None, options: MeasureOptions) -> tup
             raise InputError(
                 f"{path} is a mesh, which has no columns, units, masses or velocities. Drop those options."
             )
-        return read_mesh(path, box, dataset=given.dataset, window=given.window), [path], []
+        mesh = read_mesh(path, box, dataset=given.dataset, window=given.window)
+        redshift = agreed(f"the redshift of {path}", options.redshift, mesh.redshift, 0.01)
+        return replace(mesh, redshift=redshift), [path], []
     if given.window:
         raise InputError(f"{path} is a catalogue, which holds no window. Drop the mesh's window.")
     reader = {key: getattr(given, key) for key in ("length_unit", "columns", "dataset")}
     file = open_catalogue(path, box, h=options.h, redshift=options.redshift, **reader)
     stream, notes = file.stream(subhalos=given.subhalos, velocities=options.redshift_space), list(file.layout.notes)
-    if "parent" in file.columns and not given.subhalos:
+    if "parent" in file.columns and not given.subhalos and next(file.rows(), (None, None))[1] is not None:
         notes.append(f"its subhalos, by the column {file.columns['parent']}, are left out.")
     if "weight" in file.columns:
         notes.append(f"its points are weighted by the column {file.columns['weight']}.")
@@ -102,7 +105,7 @@ def _opened(given: InputFile, box: float | None, options: MeasureOptions) -> tup
 
 
 def _redshift_of(sources: list[Source], options: MeasureOptions) -> float | None:
-    stated = [z for source in sources if (z := getattr(source, "redshift", None)) is not None]
+    stated = [source.redshift for source in sources if source.redshift is not None]
     return stated[0] if stated else options.redshift
 
 
@@ -155,6 +158,7 @@ def run_measure(
     out, given = Path(out), [each if isinstance(each, InputFile) else InputFile(each) for each in (file, cross) if each]
     require_free(out, overwrite or resume, (POWER, BISPECTRUM, REPORT))
     support_of(options.window)
+    require_positive("1 + redshift", 1 + (options.redshift or 0))
     if options.line_of_sight is not None:
         require_choice("line of sight", options.line_of_sight, "xyz")
     if options.bispectrum_step is not None and options.bispectrum is None:
@@ -171,7 +175,7 @@ def run_measure(
         inputs = [asdict(each) | {"path": str(Path(each.path).absolute())} for each in given]
         return {
             "settings": asdict(options) | {"files": inputs},
-            "inputs": {path.name: content_hash(path) for path in files},
+            "inputs": {str(path.absolute()): content_hash(path) for path in files},
         }
 
     if resume and not overwrite and (out / POWER).exists() and is_finished_table(out / POWER, record()):

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +16,14 @@ from urfeld.io.containers import open_container
 from urfeld.io.files import format_of, reading, within
 from urfeld.io.finders import stated_by, text_layout
 from urfeld.io.gadget import gadget_layout, is_gadget
-from urfeld.io.layout import Layout, length_in_mpc_over_h, mass_in_msun_over_h
+from urfeld.io.layout import Layout, length_in_mpc_over_h, mass_in_msun_over_h, speed_in_km_per_s
 from urfeld.io.roles import POSITION, USUAL_NAMES, VELOCITY, find_roles, require_roles
 from urfeld.io.simulations import bigfile_layout, compaso_layout
-from urfeld.io.tables import LENGTH_UNIT, Columns, array_table
+from urfeld.io.tables import LENGTH_UNIT, Columns, array_table, column_key
 from urfeld.measure.catalogue import Catalogue
 from urfeld.measure.points import Points, PointStream
 
-_IN_A_FOLDER = ("halo_info_*.asdf", "halo_info/halo_info_*.asdf", "*.AHF_halos", "*.0.hdf5", "*.0")
+_IN_A_FOLDER = ("halo_info_*.asdf", "halo_info/halo_info_*.asdf", "*.AHF_halos", "*.parquet", "*.0.hdf5", "*.0")
 _SAME_REDSHIFT = 0.01  # in ln(1 + z); codes do not stop exactly at the redshift that names an output
 
 
@@ -52,7 +53,7 @@ def _layout_of(path: Path, dataset: str | None, columns: Columns) -> Layout:
         return bigfile_layout(path, container, dataset)
     arrays = {name: array for name, array in within(container.arrays, dataset).items() if array.shape}
     table = array_table(arrays, container.units, whole=kind == "asdf")
-    return Layout(kind, [path], [table], **stated_by(container))  # type: ignore[arg-type]
+    return Layout(kind, [path], [table], **stated_by(container, dataset))  # type: ignore[arg-type]
 
 
 def _joined_layout(path: Path, dataset: str | None, columns: Columns) -> Layout:
@@ -61,6 +62,11 @@ def _joined_layout(path: Path, dataset: str | None, columns: Columns) -> Layout:
         if not any(file in layout.files for layout in layouts):
             with reading(file):
                 layouts.append(_layout_of(file, dataset, columns))
+    starts: dict[tuple[int, bytes], Path] = {}
+    for file in (layout.files[0] for layout in layouts if layout.files[0].is_file() and len(layouts) > 1):
+        with file.open("rb") as stream:
+            if (first := starts.setdefault((file.stat().st_size, sha256(stream.read(2**20)).digest()), file)) != file:
+                raise InputError(f"{file} repeats {first.name}. Give each part of the catalogue once.")
     for other in layouts[1:]:
         if any(
             getattr(other, key) != getattr(layouts[0], key) for key in ("format", "box", "redshift", "length", "mass")
@@ -75,7 +81,7 @@ def _joined_layout(path: Path, dataset: str | None, columns: Columns) -> Layout:
 
 def _unit_in(name: str) -> str | None:
     """What follows a column's name in brackets, or as in x_Mpc."""
-    if bracketed := re.search(r"\[(.+)\]$|\((\D.*|\d+[e^].*)\)$", name):
+    if bracketed := re.search(r"\[([^\[\]]+)\]$|\((\D.*|\d+[e^].*)\)$", name):
         return bracketed[1] or bracketed[2]
     return found[0].lstrip("_ ") if (found := LENGTH_UNIT.search(name)) else None
 
@@ -91,6 +97,7 @@ class CatalogueFile:
     redshift: float | None
     length: float
     mass: float | None
+    hosts_may_be_zero: bool
 
     @property
     def columns(self) -> dict[str, str | int]:
@@ -115,7 +122,7 @@ class CatalogueFile:
                     done += len(points.positions)
                     if "parent" in values and marks is None:
                         # AHF marks a host by -1 where it counts its halos from 0, and otherwise by 0.
-                        marks = [-1] if values["parent"].min() < 0 else [0] * (self.layout.format == "ahf")
+                        marks = [-1] if values["parent"].min() < 0 else [0] * self.hosts_may_be_zero
                     yield points, values["parent"] != marks[0] if marks and "parent" in values else None
 
     def _points(self, values: dict[str, np.ndarray]) -> Points:
@@ -191,9 +198,15 @@ def open_catalogue(
             length = layout.length
         else:
             length = length_in_mpc_over_h(length_unit or _unit_in(names["x"]) or "Mpc/h", box or layout.box, h)
-        mass = mass_in_msun_over_h(_unit_in(names.get("mass", "")) or "", h)
-        if mass is None:
-            layout = replace(layout, notes=(*layout.notes, f"{names['mass']} is left out, since it needs h."))
+        mass_name, speed_name = names.get("log_mass", names.get("mass", "")), names.get("vx", "")
+        mass, speed = mass_in_msun_over_h(_unit_in(mass_name) or "", h), speed_in_km_per_s(_unit_in(speed_name))
+        notes = [
+            f"{name} is left out, since its unit is unknown or needs h."
+            for name, unit in ((mass_name, mass), (speed_name, speed))
+            if unit is None
+        ]
+        velocity = speed and layout.velocity and speed * layout.velocity
+        layout = replace(layout, velocity=velocity, notes=(*layout.notes, *notes))
         if (
             redshift is not None
             and layout.redshift is not None
@@ -201,7 +214,8 @@ def open_catalogue(
         ):
             raise InputError(f"its redshift is {layout.redshift:.5g}, but {redshift:g} was given. Leave it out.")
         box, redshift = _agreed_box(box, layout, length, length_unit), layout.redshift if redshift is None else redshift
-    return CatalogueFile(path, layout, places, box, redshift, length, mass and mass * layout.mass)
+    may_be_zero = "parent" in columns or column_key(names.get("parent", "")) == "hosthalo"
+    return CatalogueFile(path, layout, places, box, redshift, length, mass and mass * layout.mass, may_be_zero)
 
 
 def read_catalogue(

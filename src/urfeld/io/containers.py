@@ -3,7 +3,7 @@
 import functools
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -165,13 +165,17 @@ def _asdf(path: Path) -> Container:
         except Exception as error:  # asdf lets through whatever its parsers raise
             raise ValueError(f"{type(error).__name__}: {error}") from error
 
+    def members(file: Any) -> dict[str, Any]:
+        inner = file.tree.get("data")
+        return dict(inner if isinstance(inner, Mapping) else file.tree)
+
     def read(name: str, index: Any) -> np.ndarray:
-        return opened(lambda file: np.array(file["data"][name]))[index]
+        return opened(lambda file: np.array(members(file)[name]))[index]
 
     def contents(file: Any) -> Container:
         arrays = {
             name: StoredArray(tuple(array.shape), array.dtype, functools.partial(read, name))
-            for name, array in file.tree.get("data", {}).items()
+            for name, array in members(file).items()
             if hasattr(array, "shape")
         }
         header = file.tree.get("header", {}).items()

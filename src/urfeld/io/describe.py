@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import operator
+import re
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ def holds_a_mesh(path: Path, dataset: str | None) -> bool:
 
 
 def _of_mesh(path: Path, box: float | None, dataset: str | None) -> dict[str, Any]:
-    stated = stated_by(open_container(path, format_of(path)))
+    stated = stated_by(open_container(path, format_of(path)), dataset)
     mesh = read_mesh(path, box or stated["box"] or 1.0, dataset=dataset)
     known = {"rows": mesh.values.size, "box": box or stated["box"], "redshift": stated["redshift"]}
     return (
@@ -99,6 +100,10 @@ def _as_spectrum(path: Path) -> SpectrumFile | None:
     with reading(path):
         kind = format_of(path)
         top = path.read_bytes()[:1000] if kind == "text" else b""
+    if re.match(rb"# format: urfeld-(bispectrum|chain)", top):
+        raise InputError(
+            f"{path} is an output that no command reads. Its header explains it; open it with numpy.loadtxt."
+        )
     if kind == "json" or b"urfeld-power" in top or b"number of wavenumbers" in top:
         return read_spectrum(path)
     with contextlib.suppress(InputError):

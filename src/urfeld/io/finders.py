@@ -84,8 +84,16 @@ def _ecsv(text: TextTable) -> tuple[list[str], Container]:
     return names, Container({}, {str(key): value for key, value in dict(header.get("meta") or {}).items()})
 
 
-def stated_by(container: Container) -> dict[str, float | None]:
-    """What the attributes of a file of no particular code say."""
+def stated_by(container: Container, dataset: str | None = None) -> dict[str, float | None]:
+    """What the attributes of a file of no particular code say, apart from those of groups beside `dataset`."""
+
+    def applies(path: str) -> bool:
+        owner, chosen = f"{path.rpartition('/')[0]}/".lstrip("/"), f"{(dataset or '').strip('/')}/".lstrip("/")
+        return chosen.startswith(owner) or owner.startswith(chosen) or owner.lower().startswith("header")
+
+    container = Container(
+        *({k: v for k, v in own.items() if applies(k)} for own in (container.arrays, container.attributes))
+    )
     return {
         "box": container.number("BoxSize", "box_size", "box", "Lbox"),
         "redshift": container.number("redshift"),

@@ -194,7 +194,7 @@ def is_gadget(container: Container) -> bool:
 def gadget_layout(path: Path, container: Container | None, dataset: str | None) -> Layout:
     """Of a binary file, or of an HDF5 `container`. By default a snapshot's dark matter, or a catalogue's groups."""
     are_groups = container is not None and "Header/Ngroups_ThisFile" in container.attributes
-    dataset = dataset or ("Group" if are_groups else "dark")
+    dataset = (dataset or "").strip("/").partition("/")[0] or ("Group" if are_groups else "dark")
     require_choice("dataset", dataset, ("Group", "Subhalo") if are_groups else _TYPES)
 
     def read(file: Path) -> _Part:
@@ -222,7 +222,8 @@ def gadget_layout(path: Path, container: Container | None, dataset: str | None) 
             columns["weight"] = _MASS  # so that it is the density of matter
         if sum(map(bool, first.totals)) > 1:
             notes.append(f"its particles of each type number {first.totals}; `dataset` = '{dataset}' is read.")
-    if container is None and (first.layout.box or 0) <= _SMALL_BOX:
+    is_assumed = container is None or container.number("UnitLength_in_cm") is None
+    if is_assumed and (first.layout.box or 0) <= _SMALL_BOX:
         notes.append("its lengths are read as kpc/h, which makes the box small. If they are in Mpc/h, set length_unit.")
     tables = [array_table(own) for own in chosen]
     return replace(first.layout, files=list(parts), tables=tables, columns=columns, notes=tuple(notes))

@@ -7,8 +7,10 @@ from pathlib import Path
 from urfeld.errors import InputError, suggest
 from urfeld.io.tables import Table
 
-_LENGTH = re.compile(r"(h\^?\{?-1\}?)?\*?([km]pc)([/_]h|/littleh|(?:little)?h\^?-1)?")
-_MASS = re.compile(r"(?:1e\+?(\d+)|10\^\{?(\d+)\}?)?\*?(h\^?\{?-1\}?)?(?:m_?sun|m_?sol\w*?|solmass)([/_]h|/littleh)?")
+_PER_H = re.compile(r"[/_]h(?![a-z])|/?h\^?-1")
+_FACTOR = re.compile(r"1e\+?(\d+)|10\^\+?(\d+)")
+_LENGTHS = {"mpc": 1.0, "kpc": 1e-3, "gpc": 1e3, "cmpc": 1.0, "ckpc": 1e-3}
+_SPEEDS = {"km/s": 1.0, "kms-1": 1.0, "kms^-1": 1.0, "m/s": 1e-3, "ms-1": 1e-3, "cm/s": 1e-5, "cms-1": 1e-5}
 
 
 @dataclass(frozen=True)
@@ -33,28 +35,41 @@ class Layout:
     notes: tuple[str, ...] = ()
 
 
-def is_length(unit: str) -> bool:
-    return bool(_LENGTH.fullmatch(unit.lower().replace(" ", "")))
+def _parsed(unit: str) -> tuple[float, str, bool]:
+    """A unit's power of ten, its name, and whether it is over h."""
+    plain = re.sub(r"[\s*{}()]|little|comoving|peculiar", "", unit.lower().replace("**", "^"))
+    name, has_h = _PER_H.subn("", plain)
+    factor = _FACTOR.match(name)
+    return 10.0 ** int(factor[1] or factor[2]) if factor else 1.0, _FACTOR.sub("", name), bool(has_h)
 
 
 def length_in_mpc_over_h(unit: str, box: float | None, h: float | None) -> float:
-    """The length of `unit`: "box", or a spelling of Mpc or kpc, with or without h."""
-    if unit.lower() == "box":
+    """The length of `unit`: "box", or a spelling of Mpc, kpc or Gpc, with or without h."""
+    factor, name, has_h = _parsed(unit)
+    if name == "box":
         if box is None:
             raise InputError("positions in units of the box need its size. Give the box in Mpc/h.")
         return box
-    if not (found := _LENGTH.fullmatch(unit.lower().replace(" ", ""))):
+    if not name:  # such as "comoving"
+        return 1.0
+    if name not in _LENGTHS:
         raise InputError(f"unknown length unit '{unit}'. {suggest(unit, ['Mpc/h', 'kpc/h', 'Mpc', 'kpc', 'box'])}")
-    if not (found[1] or found[3] or h):
+    if not (has_h or h):
         raise InputError(
             f"lengths in {unit} need the Hubble parameter; give h. If they are in {unit}/h, set length_unit."
         )
-    return (1e-3 if found[2] == "kpc" else 1.0) * (1.0 if found[1] or found[3] else h or 1.0)
+    return factor * _LENGTHS[name] * (1.0 if has_h else h or 1.0)
 
 
 def mass_in_msun_over_h(unit: str, h: float | None) -> float | None:
-    """The mass of `unit`, such as "1e10 Msun/h"; 1 if it is no unit of mass. None if it needs an h that is unknown."""
-    if not (found := _MASS.fullmatch(unit.lower().replace(" ", ""))):
-        return 1.0
-    per_h = 1.0 if found[3] or found[4] else h
-    return per_h and per_h * 10.0 ** int(found[1] or found[2] or 0)
+    """The mass of `unit`, such as "1e10 Msun/h". None if it is unknown, or needs an h that is."""
+    factor, name, has_h = _parsed(re.sub(r"(?i)^\s*(log(10)?|dex)", "", unit))
+    if not name or name[0].isdigit():  # no unit, or a definition such as "(500c)"
+        return factor
+    per_h = 1.0 if has_h else h
+    return per_h * factor if per_h and re.fullmatch(r"m_?\\?(sun|sol|solar|odot|o)|solmass|m☉", name) else None
+
+
+def speed_in_km_per_s(unit: str | None) -> float | None:
+    """None if the `unit` is unknown."""
+    return 1.0 if unit is None else _SPEEDS.get(_parsed(unit)[1] or "km/s")

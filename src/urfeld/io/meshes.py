@@ -9,14 +9,16 @@ import numpy as np
 from urfeld.errors import InputError
 from urfeld.io.containers import Container, open_container
 from urfeld.io.files import format_of, reading, within
+from urfeld.io.finders import stated_by
 from urfeld.machine import require_memory
 from urfeld.mesh.field import MeshField
 from urfeld.mesh.spectra import field_from_half_complex
 
 
 def cubes_in(container: Container, dataset: str | None) -> dict[str, Any]:
-    """The arrays of three dimensions, or a bigfile's "Field" alone."""
+    """The arrays of three dimensions that are not one small matrix for each row; or a bigfile's "Field" alone."""
     cubes = {name: array for name, array in within(container.arrays, dataset).items() if len(array.shape) == 3}
+    cubes = {name: array for name, array in cubes.items() if array.shape[0] == array.shape[1] or array.shape[1] > 8}
     return {"Field": cubes["Field"]} if "Field" in cubes else cubes
 
 
@@ -70,8 +72,9 @@ def read_mesh(
     with reading(path := Path(path)):
         if (kind := format_of(path)) not in ("npy", "npz", "hdf5", "bigfile"):
             raise InputError("it is not a mesh in a known format. Give an npy file, an HDF5 file or a bigfile folder.")
-        values, attributes = _values(open_container(path, kind), kind, dataset)
-        stated = np.ravel(attributes.get("BoxSize", []))
+        container = open_container(path, kind)
+        (values, attributes), facts = _values(container, kind, dataset), stated_by(container, dataset)
+        stated = np.ravel(attributes.get("BoxSize", facts["box"] or []))
         sides = stated.tolist() if stated.dtype.kind in "fiu" else []
         if box is None and not sides:
             raise InputError("it does not say how large its box is. Give the box size in Mpc/h.")
@@ -82,4 +85,4 @@ def read_mesh(
                     f"its BoxSize is {side:g}, but the box was given as {box:g} Mpc/h. Correct the box size."
                 )
     window = window or _stated_window(attributes)
-    return MeshField(values, box, None if window == "none" else window, axes, shift, str(path))
+    return MeshField(values, box, None if window == "none" else window, axes, shift, str(path), facts["redshift"])

@@ -50,12 +50,14 @@ def _recognise(table: Table, role: str) -> int | None:
         found = ", ".join(table.names[i] for i in places)
         raise InputError(f"{role} could be any of {found}. Choose with `dataset` or `columns`.")
     if role == "parent":  # elsewhere "pid" may number the particles
-        return places[0] if places and set(keys) & set(_HALO_MASSES) else None
+        return places[0] if places and (keys[places[0]] != "pid" or set(keys) & set(_HALO_MASSES)) else None
     return places[0] if len(places) == 1 else None  # of several masses, none is guessed
 
 
 def find_roles(table: Table, of_format: Columns, given: Columns) -> dict[str, int]:
     """The place of each role that the user names, else the format, else a usual name. x, y and z must be found."""
+    if not table.names:
+        raise InputError("it holds no table with rows. Check the file, and `dataset`.")
     columns = _by_component(
         {role: column for role, column in of_format.items() if role != "mass" or "log_mass" not in given}
     )
@@ -68,8 +70,10 @@ def find_roles(table: Table, of_format: Columns, given: Columns) -> dict[str, in
         if place is not None and place < len(table.names):
             places[role] = place
         elif role in POSITION:
-            found = ", ".join(filter(None, table.names)) or f"{len(table.names)} unnamed ones"
+            found = ", ".join(filter(None, table.names)) or f"{len(table.names)} without names"
             raise InputError(
                 f"no column holds {role}; it has {found}. Give a table of positions, or name them in `columns`."
             )
+    if len({places[axis] for axis in POSITION}) < 3:
+        raise InputError("two of x, y and z are read from one column. Give each its own in `columns`.")
     return places

@@ -53,8 +53,9 @@ class SpectrumFile:
 
     @property
     def empty(self) -> np.ndarray:
-        """The rows with no mode, or with k = 0 alone."""
-        return (self.table["k"] == 0) | (self.table.get("modes", np.nan) == 0)
+        """The rows with no mode, with k = 0 alone, or with neither k nor P."""
+        k = self.table["k"]
+        return (k == 0) | (self.table.get("modes", np.nan) == 0) | (np.isnan(k) & np.isnan(self.table["P"]))
 
     @property
     def k(self) -> np.ndarray:
@@ -124,6 +125,8 @@ def _own(text: TextTable, table: Table, columns: Columns, spectrum: str | None) 
     if spectrum == "gm" and not is_cross:
         raise InputError("it holds an auto spectrum, not P_gm. Measure with --cross.")
     default = {"gg": "P_11", "mm": "P_22"}.get(spectrum or "", "P") if is_cross else "P"
+    if columns.get("sigma") == "sigma":
+        columns = {**columns, "sigma": str(columns.get("P", default)).replace("P", "sigma")}
     file = _from_table(POWER_FORMAT, table, {"P": default, **columns}, None)
     if len(file.table["k"]) != facts["rows"]:
         raise InputError(
@@ -152,15 +155,19 @@ def _power_i4(path: Path, text: TextTable) -> SpectrumFile:
         "k_low": centres - half,
         "k_high": centres + half,
     }
+    axis = "z" if rows.width > 4 else None  # then it holds multipoles
     box = float(f"{math.cbrt(count * noise):.6g}") if noise > 0 else None
-    return SpectrumFile("poweri4", table, {"k": 1, "P": 2}, box, None, 1 / noise if noise > 0 else None, "included")
+    return SpectrumFile(
+        "poweri4", table, {"k": 1, "P": 2}, box, None, 1 / noise if noise > 0 else None, "included", axis
+    )
 
 
 def _is_power_i4(path: Path, text: TextTable) -> bool:
     if text.preamble or text.width != 2 or not text.first_row[0].isdigit():
         return False
     with path.open(encoding="utf-8-sig") as stream:
-        return len([stream.readline(), stream.readline()][1].split()) in (4, 6)
+        row = [stream.readline(), stream.readline()][1].split()
+    return len(row) in (4, 6) and row[-1].isdigit() and "E" in row[0].upper().replace("D", "E")
 
 
 def _with_pylians_bins(file: SpectrumFile) -> SpectrumFile:
@@ -202,8 +209,8 @@ def _from_text(path: Path, columns: Columns, spectrum: str | None) -> SpectrumFi
         raise InputError("it holds CAMB's transfer functions, not a spectrum. It can serve as cosmology.linear_power.")
     table = text_table(text, (*_EXPECTED, *columns.values()))
     if not any(table.names) and text.headers() and not ("k" in columns and "P" in columns):
-        nearest = text.headers()[0]  # unusual names must not pass for no names, but two words may be a title
-        if text.width > 2 or nearest[0].lower().startswith("k"):
+        nearest = text.headers()[0]  # unusual names must not pass for no names, but they may be a title
+        if nearest[0].lower().startswith(("k", "wave")) or any(column_key(name) in _EXPECTED[:5] for name in nearest):
             table = replace(table, names=nearest)
     if text.preamble and text.preamble[0].startswith("# format: urfeld-power"):
         return _own(text, table, columns, spectrum)

@@ -46,7 +46,7 @@ def array_table(arrays: Mapping[str, Any], units: Mapping[str, str] | None = Non
         for field in array.dtype.names or [None]:
             shape = tuple(array.shape) + (array.dtype[field].shape if field else ())
             name = "/".join(part for part in (path, field) if part)
-            lying = len(shape) == 2 and not field and (shape[0] == 3 < shape[1] or 1 < shape[0] < 3 < shape[1] // 4)
+            lying = len(shape) == 2 and not field and (shape[0] == 3 < shape[1] or 1 < shape[0] < min(9, shape[1] // 6))
             if len(shape) == 1:
                 found = {name: None}
             else:
@@ -70,7 +70,7 @@ def array_table(arrays: Mapping[str, Any], units: Mapping[str, str] | None = Non
             yield [np.asarray(column if at is None else column[:, at]) for column, at in columns]
 
     is_matrix = len(arrays) == 1 and all(field is None and at is not None for _, field, at, _ in entries)
-    return Table([""] * len(names) if is_matrix and not any((units or {}).values()) else names, chunks)
+    return Table([""] * len(names) if is_matrix else names, chunks)
 
 
 def text_table(text: TextTable, expected: Iterable[str | int]) -> Table:

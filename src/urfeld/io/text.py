@@ -20,6 +20,7 @@ _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)([ed][+-]?\d+)?|nan|inf(inity)
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]?\d)")
 _EMPTY_ROW = re.compile(r'^[ \t,;|"]+(#.*)?$', re.MULTILINE)
 _SPREADSHEET_ERROR = re.compile(r"#(REF!|VALUE!|DIV/0!|N/A|NUM!|NAME\?|NULL!)")
+_IN_BYTES = re.compile(_SPREADSHEET_ERROR.pattern.encode())
 _COLUMN_NUMBER = re.compile(r"(?<!\S)\d+:(?=\S)")  # as in CLASS's "1:k"
 _BLOCK = 2**24  # bytes
 _WORTH_ARROW = 2**21
@@ -37,6 +38,12 @@ def _is_row(fields: list[str]) -> bool:
     numbers = sum(bool(_NUMBER.fullmatch(field)) for field in filled)
     counts_columns = len(filled) > 2 and filled == [str(index) for index in range(len(filled))]  # pandas' header
     return numbers >= 2 and numbers > 0.6 * len(filled) and not counts_columns
+
+
+def _is_first_under_header(fields: list[str], above: list[str]) -> bool:
+    """A row with a decimal number, however many of its other cells are text or empty."""
+    is_header = len(above) == len(fields) > 2 and all(above[1:]) and not any(map(_NUMBER.fullmatch, above))
+    return is_header and any(_NUMBER.fullmatch(field) and not field.isdigit() for field in fields)
 
 
 def _is_damaged_row(fields: list[str], width: int) -> bool:
@@ -62,11 +69,12 @@ class TextTable:
         """The lines above the rows that have a name for each column, the nearest first."""
         found = []
         for line in reversed(self.preamble):
-            words = _SPACE_BEFORE_UNIT.sub("", re.sub(r"^\s*#*\s*(columns?\s*:)?", "", line, flags=re.IGNORECASE))
+            words = _SPACE_BEFORE_UNIT.sub("", re.sub(r"^(\s*#+\s*)? *(columns?\s*:)?", "", line, flags=re.IGNORECASE))
             words = _COLUMN_NUMBER.sub("", words)
             for names in (_split(words, self.delimiter), _split(words, ","), _split(words, None)):
-                if len(names) >= self.width and not any(names[self.width :]):
-                    found.append(names[: self.width])
+                if len(names) >= self.width and not any(names[len(self.first_row) :]):
+                    named = max((index + 1 for index, name in enumerate(names) if name), default=0)
+                    found.append(names[: max(self.width, named)])
                     break
         return found
 
@@ -84,7 +92,7 @@ class TextTable:
         blocks, done, is_large = self._blocks(), 0, self.path.stat().st_size > _WORTH_ARROW
         while batch := list(itertools.islice(blocks, thread_count())):
             parsed: list[list[np.ndarray] | None] = [None] * len(batch)
-            if is_large:
+            if is_large and not any(b"\0" in block or (b"#" in block and _IN_BYTES.search(block)) for block in batch):
                 from urfeld.io.columnar import parse_rows
 
                 layout = self.delimiter, len(self.first_row), wanted
@@ -147,12 +155,14 @@ def read_text(path: Path, skip: int = 0) -> TextTable:
     preamble: list[str] = []
     for line in itertools.islice(io.StringIO(text), 10_000):
         content = line.partition("#")[0].rstrip("\n")
-        for delimiter in (";", "|", None, ",", "\t"):
-            fields = _split(content, delimiter) if len(preamble) >= skip else []
+        above = preamble[-1] if preamble else "#"
+        under_tabs = above.count("\t") == content.count("\t") > 1 and not above.startswith("#")
+        for delimiter in (";", "|", *["\t"] * under_tabs, None, ",", "\t") if len(preamble) >= skip else ():
+            fields = _split(content, delimiter)
+            if delimiter and _is_first_under_header(fields, _split(above, delimiter)):
+                return TextTable(path, preamble, delimiter, fields)
             if _is_row(fields) and (delimiter or not fields[0].endswith(",")):
-                if len(preamble) > skip and _is_damaged_row(
-                    _split(preamble[-1].partition("#")[0], delimiter), len(fields)
-                ):
+                if len(preamble) > skip and _is_damaged_row(_split(above.partition("#")[0], delimiter), len(fields)):
                     preamble.pop()  # to be refused by name, not dropped as a title
                 return TextTable(path, preamble, delimiter, fields)
         preamble.append(line.rstrip("\n"))

@@ -64,7 +64,8 @@ def power_text(spectrum: "PowerSpectrum", redshift: float | None, notes: Sequenc
     columns["sigma"] = spectrum.sigma
     for order in list(spectrum.multipoles)[1:]:
         columns |= {f"P{order}": spectrum.multipoles[order], f"sigma{order}": spectrum.sigmas[order]}
-    columns |= {name: auto.power for name, auto in zip(("P_11", "P_22"), spectrum.autos, strict=False)}
+    for fields, auto in zip(("11", "22"), spectrum.autos, strict=False):
+        columns |= {f"P_{fields}": auto.power, f"sigma_{fields}": auto.sigma}
     noises = " and ".join(f"{auto.shot_noise:.8g}" for auto in autos)
     conventions = [
         "k [h/Mpc] is the mean over the modes with k_low <= k < k_high, which count k and -k.",

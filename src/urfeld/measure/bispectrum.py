@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from urfeld.errors import InputError
+from urfeld.errors import InputError, require_positive
 from urfeld.machine import require_memory
 from urfeld.measure.bins import Bins
 from urfeld.measure.density import Density, Source, as_source, density_of, require_room
@@ -48,6 +48,8 @@ def triangle_bins(grid: Grid, k_max: float, step: float | None = None) -> Bins:
 
     By default `step` is the least whole number of fundamentals that leaves at most 16 bins.
     """
+    require_positive("the bispectrum's step", 1.0 if step is None else step)
+    require_positive("the bispectrum's k_max", k_max)
     step = step or grid.k_fundamental * max(1, np.ceil(k_max / grid.k_fundamental / (_USUAL_BINS + 1.5) + 1e-9))
     if not 1.5 <= k_max / step * (1 + 1e-9) < MOST_BINS + 1.5:
         raise InputError(

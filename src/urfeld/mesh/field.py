@@ -19,7 +19,7 @@ class MeshField:
     `values` is a contrast (mean 0), or a density in any unit (such as 1 + contrast), which is divided by its
     mean. `window` names the assignment window that is still in the values. `axes` is where the array's
     axes point, such as "zyx" or "x-yz" (y mirrored), and `shift` is the position of element [0, 0, 0] in Mpc/h.
-    `name` stands for the field in messages.
+    `name` stands for the field in messages, and `redshift` is the one that its file states.
     """
 
     values: np.ndarray
@@ -28,6 +28,7 @@ class MeshField:
     axes: str = "xyz"
     shift: tuple[float, float, float] = (0.0, 0.0, 0.0)
     name: str = "the field"
+    redshift: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", np.asanyarray(self.values))
@@ -65,6 +66,17 @@ class MeshField:
                 f"of {k_max:g} was asked for. Lower the cutoff, or supply a finer field."
             )
 
+    def _is_density(self, mean: float, spread: float) -> bool:
+        """A density is nowhere negative, unless it is band-limited. A contrast's mean is far below its fluctuations."""
+        if mean > 0.3 * spread or abs(mean - 1) < 0.01 or (mean > 0 and self.values.min() >= 0):
+            return True
+        if mean > 0.05 * spread:
+            raise InputError(
+                f"{self.name} has negative values and the mean {mean:.3g}, so it may be a contrast or a density. "
+                "Save a contrast with mean 0, or 1 + contrast."
+            )
+        return False
+
     def spectrum(self, n: int) -> np.ndarray:
         """The contrast's spectrum on a grid of at most `n`, with the window and the shift taken out."""
         n, (values, origin) = min(n, self.grid.n), self._oriented()
@@ -74,8 +86,7 @@ class MeshField:
         if not math.isfinite(mean):
             raise InputError(f"{self.name} holds NaN or infinite values; write it again with finite numbers.")
         spectrum[0, 0, 0] = 0
-        # A contrast's mean is far below the fluctuations, whatever their scale; a density's is not.
-        if mean > 0.05 * np.linalg.norm(spectrum):
+        if self._is_density(mean, float(np.linalg.norm(spectrum))):
             spectrum /= mean
         for index, shift in zip(wave_indices(n), origin, strict=True):
             window = window_transform(index, self.grid.n, self.window) if self.window else 1
