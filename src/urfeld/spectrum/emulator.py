@@ -126,7 +126,7 @@ def _build(
     for tolerance in _LINEAR_TOLERANCES:
         linear = build_interpolant(cosmology, ranges, redshift, wavenumbers(GRID_SIZE), wiggles, tolerance, track)
         emulator = Emulator(k, linear)
-        if error_of(emulator) < ACCURACY / 2:  # a few points do not find the worst one
+        if error_of(emulator) < 0.6 * ACCURACY:  # a few points do not find the worst one
             break
     sizes = term_sizes(emulator.table((low + high)[None] / 2)[0]) * np.maximum(1, k / ACCURATE_RANGE[1]) ** 2
     most = min(_MOST_TERMS, int(_MOST_NUMBERS / sizes.size))
