@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from urfeld.bias.model import ForwardModel
-from urfeld.gravity.lpt import Displacement, evolved_density
+from urfeld.gravity.lpt import Displacement, displaced_density, evolved_density, solve_lpt
+from urfeld.gravity.pm import stepped_displacement
 from urfeld.mesh.filters import cut_spectrum, deconvolve_spectrum
 from urfeld.mesh.fourier import resize_spectrum, to_fourier, to_real
 from urfeld.mesh.grid import Grid
@@ -15,10 +16,15 @@ from urfeld.mesh.spectra import take
 
 @functools.partial(jax.jit, static_argnames=("box", "model"))
 def evolved_spectrum(linear: jax.Array, box: float, model: ForwardModel) -> jax.Array:
-    """The spectrum of the matter that LPT makes of the uncut `linear` one."""
+    """The spectrum of the matter that gravity makes of the uncut `linear` one."""
     grids = model.grids(box)
     linear = cut_spectrum(resize_spectrum(linear, grids.particles.n), grids.particles, model.k_moved, "cube")
-    density = evolved_density(to_real(linear), grids.particles, grids.mesh, model.lpt_order, model.window)
+    if model.gravity == "pm":
+        orders = [psi.components(grids.particles) for psi in solve_lpt(linear, grids.particles, model.lpt_order)[0]]
+        moved = stepped_displacement(orders, 1.0, grids.particles, model.steps)
+        density = displaced_density(moved, grids.particles, grids.mesh, model.window)
+    else:
+        density = evolved_density(to_real(linear), grids.particles, grids.mesh, model.lpt_order, model.window)
     return deconvolve_spectrum(to_fourier(density), grids.mesh, model.window)
 
 

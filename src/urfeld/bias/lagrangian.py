@@ -11,6 +11,7 @@ from urfeld.bias.basis import DENSITY, GRADIENT_SQUARED, LAGRANGIAN_TRACES
 from urfeld.bias.model import ForwardModel
 from urfeld.errors import InputError
 from urfeld.gravity.lpt import Tensor, solve_lpt
+from urfeld.gravity.pm import stepped_displacement
 from urfeld.mesh.backend import keeps_precision
 from urfeld.mesh.filters import cut_spectrum
 from urfeld.mesh.fourier import GRADIENT, derivatives, resize_spectrum, to_fourier
@@ -67,7 +68,9 @@ def advect(fields: LagrangianFields, alpha: Any, box: float, model: ForwardModel
     """
     grids = model.grids(box)
     alpha = jnp.asarray(alpha, fields.weights.dtype)
-    total = [sum(alpha ** (n + 1) * psi[axis] for n, psi in enumerate(fields.displacements)) for axis in range(3)]
+    total: Any = [sum(alpha ** (n + 1) * psi[axis] for n, psi in enumerate(fields.displacements)) for axis in range(3)]
+    if model.gravity == "pm":
+        total = stepped_displacement(fields.displacements, alpha, grids.particles, model.steps)
     cells = displaced_lattice(total, grids.particles, grids.mesh)
     modes = particle_modes(cells, fields.weights, grids.mesh, model.window, model.modes(box))
     return modes.at[0].divide(alpha)

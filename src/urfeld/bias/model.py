@@ -35,7 +35,8 @@ class ForwardModel:
     With `basis="lagrangian"` the initial field is cut at `cutoff`, and the operators are built from its
     distortion and move with the particles. With `basis="eulerian"` the uncut field moves, and the operators
     are built from the evolved density cut at `cutoff`. `k_max` defaults to `cutoff`, and `bias_order`
-    to 3 (Lagrangian) or 2 (Eulerian). `particles` and `mesh` override the sizes of the grids.
+    to 3 (Lagrangian) or 2 (Eulerian). `particles` and `mesh` override the sizes of the grids. With
+    `gravity="pm"` LPT only starts the particles, and so many particle-mesh `steps` move them on.
     """
 
     cutoff: float = 0.14
@@ -48,6 +49,8 @@ class ForwardModel:
     window: str = "pcs"
     particles: int | None = None
     mesh: int | None = None
+    gravity: str = "lpt"
+    steps: int = 6
 
     def __post_init__(self) -> None:
         require_positive("the cutoff", self.cutoff)
@@ -58,6 +61,7 @@ class ForwardModel:
                 "linear modes. Lower k_max, or raise the cutoff."
             )
         require_choice("bias basis", self.basis, ("lagrangian", "eulerian"))
+        require_choice("gravity", self.gravity, ("lpt", "pm"))
         require_choice("filter shape", self.filter, ("sphere", "cube"))
         require_choice("window", self.window, _CELLS_PER_WAVELENGTH)
         if self.bias_order is _BY_BASIS:
@@ -67,6 +71,7 @@ class ForwardModel:
             ("lpt_order", 1, _MOST_LPT_ORDER),
             ("bias_order", 1, most_bias),
             ("derivative_order", 0, 2),
+            ("steps", 1, 100),
         ):
             value = getattr(self, name)
             if not isinstance(value, Integral) or not low <= int(value) <= high:
@@ -85,7 +90,8 @@ class ForwardModel:
 
     def settings(self) -> dict[str, Any]:
         """The fields by name, with k_max filled in."""
-        return asdict(self) | {"k_max": self.k_limit}
+        unused = ("gravity", "steps") if self.gravity == "lpt" else ()
+        return {name: value for name, value in asdict(self).items() if name not in unused} | {"k_max": self.k_limit}
 
     @property
     def k_moved(self) -> float:
@@ -122,7 +128,8 @@ class ForwardModel:
     def default_particles(self, box: float) -> int:
         if self.basis == "eulerian":
             return self.alias_free_size(box, 2 * self.k_moved / self.cutoff)
-        return self.alias_free_size(box, max(3, self.lpt_order, self.bias_order))
+        # A mesh force needs a lattice twice as fine as LPT does, or alpha comes out 1-2 % high.
+        return self.alias_free_size(box, max(3, self.lpt_order, self.bias_order)) * (2 if self.gravity == "pm" else 1)
 
     def default_mesh(self, box: float, particles: int) -> int:
         """A multiple of `particles`: any other mesh beats against their lattice."""
@@ -144,6 +151,7 @@ class ForwardModel:
         """About the most bytes that evaluating the model in float32 holds at once."""
         grids, channels = self.grids(box), 1 << (len(self.fields) - 1).bit_length()
         order = max(self.lpt_order, self.bias_order - 1)
+        stepping = 24 * grids.particles.n**3 * (self.gravity == "pm")
         if self.basis == "eulerian":
-            return 4.0 * ((14 * order - 8) * grids.particles.n**3 + 6 * grids.mesh.n**3)
-        return 4.0 * ((14 * order + 2 * channels) * grids.particles.n**3 + 4 * channels * grids.mesh.n**3)
+            return 4.0 * ((14 * order - 8) * grids.particles.n**3 + 6 * grids.mesh.n**3 + stepping)
+        return 4.0 * ((14 * order + 2 * channels) * grids.particles.n**3 + 4 * channels * grids.mesh.n**3 + stepping)

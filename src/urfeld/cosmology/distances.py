@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
+from urfeld.cosmology.growth import hubble_rate
 from urfeld.cosmology.parameters import Cosmology
 from urfeld.errors import InputError
 
-_HUBBLE_DISTANCE = 2997.92458  # c / H0 [Mpc/h]
+_LIGHT = 299792.458  # km/s
 _SKY = 4 * math.pi * (180 / math.pi) ** 2  # square degrees
 
 
@@ -15,9 +16,7 @@ def comoving_distance(cosmology: Cosmology, redshift: float) -> float:
     """chi = int c dz / H [Mpc/h], integrated in ln(1 + z)."""
     nodes, weights = np.polynomial.legendre.leggauss(32)
     half = math.log1p(redshift) / 2
-    a = np.exp(-half * (nodes + 1))
-    expansion = np.sqrt(cosmology.Omega_m / a**3 + np.array([cosmology.dark_energy_density(value) for value in a]))
-    return float(_HUBBLE_DISTANCE * half * weights @ (1 / (a * expansion)))
+    return float(_LIGHT * half * weights @ [(1 + z) / hubble_rate(cosmology, z) for z in np.expm1(half * (nodes + 1))])
 
 
 def shell_volume(cosmology: Cosmology, area: float, z_min: float, z_max: float) -> float:

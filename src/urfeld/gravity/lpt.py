@@ -120,11 +120,16 @@ def solve_lpt(
     return displacements, distortions
 
 
-def evolved_density(linear: jax.Array, lattice: Grid, grid: Grid, order: int, window: str) -> jax.Array:
-    """The density contrast on `grid`, window left in, of the particles of `lattice` moved by LPT."""
-    first, *higher = solve_lpt(to_fourier(linear), lattice, order, linear)[0]
-    cells = displaced_lattice(sum(higher, first).components(lattice), lattice, grid)
+def displaced_density(displacement: Any, lattice: Grid, grid: Grid, window: str) -> jax.Array:
+    """The density contrast on `grid`, window left in, of the particles of `lattice` moved by `displacement`."""
+    cells = displaced_lattice(displacement, lattice, grid)
     return assign_cells(cells, None, grid, window)[0] * (grid.n / lattice.n) ** 3 - 1
+
+
+def evolved_density(linear: jax.Array, lattice: Grid, grid: Grid, order: int, window: str) -> jax.Array:
+    """The `displaced_density` of LPT."""
+    first, *higher = solve_lpt(to_fourier(linear), lattice, order, linear)[0]
+    return displaced_density(sum(higher, first).components(lattice), lattice, grid, window)
 
 
 @keeps_precision

@@ -29,8 +29,12 @@ def on_host(
     function: Callable[[list[np.ndarray], list[np.ndarray]], None],
     results: Sequence[jax.ShapeDtypeStruct],
     operands: Sequence[jax.Array],
+    reused: dict[int, int] | None = None,
 ) -> list[jax.Array]:
-    """Stage `function(outputs, inputs)`, which fills its NumPy `outputs` and leaves its `inputs` alone."""
+    """Stage `function(outputs, inputs)`, which fills its NumPy `outputs` and leaves its `inputs` alone.
+
+    `reused` maps the place of an input to that of an output which shares its memory.
+    """
 
     def run(_: Any, output_buffers: Any, *input_buffers: Any) -> None:
         outputs = [np.asarray(buffer) for buffer in output_buffers]
@@ -38,4 +42,4 @@ def on_host(
             _ask_for_huge_pages(output)
         function(outputs, [np.asarray(buffer) for buffer in input_buffers])
 
-    return buffer_callback(run, list(results), vmap_method="sequential")(*operands)
+    return buffer_callback(run, list(results), vmap_method="sequential", input_output_aliases=reused)(*operands)

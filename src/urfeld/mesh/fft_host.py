@@ -1,4 +1,4 @@
-"""The CPU's real 3-D transforms, on SciPy's 1-D FFTs. Only `urfeld.mesh.fourier` calls them.
+"""The CPU's real 3-D transforms, on SciPy's 1-D FFTs. Only `urfeld.mesh` calls them.
 
 Inside a compiled program XLA runs each FFT on one thread. These use every core, and they transform several
 derivatives of one spectrum together, sharing the pass along x, which is the one that misses the cache.
@@ -111,3 +111,26 @@ def analyse(fields: list[jax.Array], groups: list[Group]) -> jax.Array:
     n = len(fields[0])
     spectrum = jax.ShapeDtypeStruct((n, n, n // 2 + 1), groups[0].factor.dtype)
     return on_host(run, [spectrum] * min(2, len(groups)), fields)[0]
+
+
+def filter_in_place(mesh: np.ndarray, factor: Callable[[slice], np.ndarray]) -> None:
+    """Multiply the spectrum of mesh[:, :n, :n] by the real `factor` of some planes of k_y. Rows need 2 spare cells."""
+    n = len(mesh)
+    real, spectrum = mesh[:, :n, :n], mesh.view(np.result_type(mesh, np.complex64))[:, :n, : n // 2 + 1]
+
+    def forward(start: int, stop: int) -> None:
+        for planes in _chunks(start, stop, n):
+            spectrum[planes] = scipy.fft.rfft2(real[planes])
+
+    def along_x(start: int, stop: int) -> None:
+        for rows in _chunks(start, stop, n):
+            block = scipy.fft.fft(np.ascontiguousarray(spectrum[:, rows]), axis=0, overwrite_x=True)
+            block *= factor(rows)
+            spectrum[:, rows] = scipy.fft.ifft(block, axis=0, overwrite_x=True)
+
+    def backward(start: int, stop: int) -> None:
+        for planes in _chunks(start, stop, n):
+            real[planes] = scipy.fft.irfft(scipy.fft.ifft(spectrum[planes], axis=1), n, overwrite_x=True)
+
+    for work in (forward, along_x, backward):
+        split_over_threads(work, n)

@@ -8,7 +8,7 @@ import numpy as np
 from urfeld.errors import InputError
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.modes import ModeSet
-from urfeld.mesh.spectra import cropped_spectrum, take, wave_indices
+from urfeld.mesh.spectra import cropped_spectrum, field_from_half_complex, padded_spectrum, take, wave_indices
 from urfeld.mesh.windows import support_of, window_transform
 
 
@@ -92,6 +92,10 @@ class MeshField:
             window = window_transform(index, self.grid.n, self.window) if self.window else 1
             spectrum *= np.exp(-1j * self.grid.k_fundamental * index * shift) / window
         return spectrum
+
+    def resized(self, n: int) -> np.ndarray:
+        """The contrast in float32 on n^3 nodes, with the modes that both grids hold."""
+        return field_from_half_complex(padded_spectrum(self.spectrum(n).astype(np.complex64), n))
 
     def modes(self, modes: ModeSet) -> np.ndarray:
         """The contrast on `modes`."""

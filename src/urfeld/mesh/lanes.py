@@ -81,10 +81,13 @@ def dot(_: Any, left: Any, right: Any) -> Any:
     """The sum over lanes of left * right."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        product = builder.fmul(*args)
-        total = builder.extract_element(product, cgutils.int32_t(0))
-        for lane in range(1, left.width):
-            total = builder.fadd(total, builder.extract_element(product, cgutils.int32_t(lane)))
-        return total
+        total, width = builder.fmul(*args), left.width
+        while width > 1:  # add the upper half to the lower
+            width //= 2
+            halves = (
+                ir.Constant(ir.VectorType(cgutils.int32_t, width), list(range(at, at + width))) for at in (0, width)
+            )
+            total = builder.fadd(*(builder.shuffle_vector(total, total, half) for half in halves))
+        return builder.extract_element(total, cgutils.int32_t(0))
 
     return left.dtype(left, right), generate

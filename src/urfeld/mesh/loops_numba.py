@@ -20,18 +20,18 @@ from urfeld.mesh.compiled import compiled
 from urfeld.mesh.lanes import add_scaled, dot, filled, load, store
 from urfeld.mesh.windows import spline_slopes, spline_weights, stencil_offset
 
-_BLOCK = 128  # particles whose stencils are worked out together, in SIMD loops
-_TABLE = 3 * 4 * _BLOCK
+BLOCK = 128  # particles whose stencils are worked out together, in SIMD loops
+TABLE = 3 * 4 * BLOCK
 
 
 @register_jitable(forceinline=True)
-def _at(axis: int, step: int, p: int) -> Any:
+def slot(axis: int, step: int, p: int) -> Any:
     """Where the tables hold node `step` of particle `p`. Unsigned, which spares the test for negative indices."""
-    return np.uint64((4 * axis + step) * _BLOCK + p)
+    return np.uint64((4 * axis + step) * BLOCK + p)
 
 
 @register_jitable(forceinline=True, error_model="numpy")
-def _stencils(support: int, x: Any, origin: int, n: int, axis: int, nodes: Any, shares: Any) -> None:
+def stencils(support: int, x: Any, origin: int, n: int, axis: int, nodes: Any, shares: Any) -> None:
     """Along one axis, each particle's periodic nodes counted from `origin`, and their weights."""
     size, scale = np.float64(n), 1.0 / n
     for p in range(x.size):
@@ -41,7 +41,7 @@ def _stencils(support: int, x: Any, origin: int, n: int, axis: int, nodes: Any, 
         node = node if (node >= 0) & (node < size) else 0.0  # a NaN stays on the mesh, and shows there
         weights = spline_weights(support, shifted - below)
         for step in range(support):
-            nodes[_at(axis, step, p)], shares[_at(axis, step, p)] = np.int32(node), weights[step]
+            nodes[slot(axis, step, p)], shares[slot(axis, step, p)] = np.int32(node), weights[step]
             node = node + 1 if node + 1 < size else 0.0
 
 
@@ -51,7 +51,7 @@ def _slopes(support: int, x: Any, axis: int, rates: Any) -> None:
     for p in range(x.size):
         shifted = x[p] + stencil_offset(support)
         a, b, c, d = spline_slopes(support, shifted - np.floor(shifted))
-        rates[_at(axis, 0, p)], rates[_at(axis, 1, p)], rates[_at(axis, 2, p)], rates[_at(axis, 3, p)] = a, b, c, d
+        rates[slot(axis, 0, p)], rates[slot(axis, 1, p)], rates[slot(axis, 2, p)], rates[slot(axis, 3, p)] = a, b, c, d
 
 
 @register_jitable(forceinline=True, error_model="numpy")
@@ -66,33 +66,33 @@ def _may_reach(x: np.ndarray, origin: int, planes: int, n: int) -> bool:
 
 
 @functools.cache
-def _scatter_loop(support: int, width: int, weighted: bool) -> Callable[..., None]:
+def scatter_loop_for(support: int, width: int, weighted: bool) -> Callable[..., None]:
     def scatter_loop(mesh: Any, origin: int, n: int, x: Any, y: Any, z: Any, weights: Any) -> None:
         planes, pitch = mesh.shape[:2]
         mesh.reshape(-1)[:] = 0
         zero: Any = filled(mesh, 0, width)  # type: ignore[call-arg]
-        nodes, shares = np.zeros(_TABLE, np.uint32), np.zeros(_TABLE, mesh.dtype)
-        for start in range(0, x.size, _BLOCK):
-            stop = min(start + _BLOCK, x.size)
+        nodes, shares = np.zeros(TABLE, np.uint32), np.zeros(TABLE, mesh.dtype)
+        for start in range(0, x.size, BLOCK):
+            stop = min(start + BLOCK, x.size)
             if not _may_reach(x[start:stop], origin, planes, n):
                 continue
-            _stencils(support, x[start:stop], origin, n, 0, nodes, shares)
-            _stencils(support, y[start:stop], 0, n, 1, nodes, shares)
-            _stencils(support, z[start:stop], 0, n, 2, nodes, shares)
+            stencils(support, x[start:stop], origin, n, 0, nodes, shares)
+            stencils(support, y[start:stop], 0, n, 1, nodes, shares)
+            stencils(support, z[start:stop], 0, n, 2, nodes, shares)
             for p in range(stop - start):
                 value = load(weights, (start + p) * width, width) if weighted else filled(mesh, 1, width)
-                iz = nodes[_at(2, 0, p)], nodes[_at(2, 1, p)], nodes[_at(2, 2, p)], nodes[_at(2, 3, p)]
+                iz = nodes[slot(2, 0, p)], nodes[slot(2, 1, p)], nodes[slot(2, 2, p)], nodes[slot(2, 3, p)]
                 along_z = (
-                    add_scaled(zero, shares[_at(2, 0, p)], value),
-                    add_scaled(zero, shares[_at(2, 1, p)], value),
-                    add_scaled(zero, shares[_at(2, 2, p)], value),
-                    add_scaled(zero, shares[_at(2, 3, p)], value),
+                    add_scaled(zero, shares[slot(2, 0, p)], value),
+                    add_scaled(zero, shares[slot(2, 1, p)], value),
+                    add_scaled(zero, shares[slot(2, 2, p)], value),
+                    add_scaled(zero, shares[slot(2, 3, p)], value),
                 )
                 for a in range(support):
-                    ix, wx = nodes[_at(0, a, p)], shares[_at(0, a, p)]
+                    ix, wx = nodes[slot(0, a, p)], shares[slot(0, a, p)]
                     if ix < planes:
                         for b in range(support):
-                            row, share = (ix * pitch + nodes[_at(1, b, p)]) * pitch, wx * shares[_at(1, b, p)]
+                            row, share = (ix * pitch + nodes[slot(1, b, p)]) * pitch, wx * shares[slot(1, b, p)]
                             for c in range(support):
                                 cell = (row + iz[c]) * width
                                 store(mesh, cell, add_scaled(load(mesh, cell, width), share, along_z[c]))
@@ -107,13 +107,13 @@ def _gather_loop(support: int, width: int, weighted: bool, values: bool, slopes:
     ) -> None:
         planes, n = mesh.shape[:2]
         zero: Any = filled(mesh, 0, width)  # type: ignore[call-arg]
-        nodes, shares = np.zeros(_TABLE, np.uint32), np.zeros(_TABLE, mesh.dtype)
+        nodes, shares = np.zeros(TABLE, np.uint32), np.zeros(TABLE, mesh.dtype)
         rates = np.zeros_like(shares)
-        for start in range(0, x.size, _BLOCK):
-            stop = min(start + _BLOCK, x.size)
-            _stencils(support, x[start:stop], origin, n, 0, nodes, shares)
-            _stencils(support, y[start:stop], 0, n, 1, nodes, shares)
-            _stencils(support, z[start:stop], 0, n, 2, nodes, shares)
+        for start in range(0, x.size, BLOCK):
+            stop = min(start + BLOCK, x.size)
+            stencils(support, x[start:stop], origin, n, 0, nodes, shares)
+            stencils(support, y[start:stop], 0, n, 1, nodes, shares)
+            stencils(support, z[start:stop], 0, n, 2, nodes, shares)
             if slopes:
                 _slopes(support, x[start:stop], 0, rates)
                 _slopes(support, y[start:stop], 1, rates)
@@ -121,16 +121,16 @@ def _gather_loop(support: int, width: int, weighted: bool, values: bool, slopes:
             for p in range(stop - start):
                 total = total_x = total_y = total_z = zero
                 for a in range(support):
-                    i = _at(0, a, p)
+                    i = slot(0, a, p)
                     if nodes[i] >= planes:
                         continue
                     plane = plane_y = plane_z = zero
                     for b in range(support):
-                        j = _at(1, b, p)
+                        j = slot(1, b, p)
                         row = (nodes[i] * n + nodes[j]) * n
                         line = line_z = zero
                         for c in range(support):
-                            k = _at(2, c, p)
+                            k = slot(2, c, p)
                             node = load(mesh, (row + nodes[k]) * width, width)
                             line = add_scaled(line, shares[k], node)
                             line_z = add_scaled(line_z, rates[k], node)
@@ -171,7 +171,7 @@ def scatter(
 ) -> jax.Array:
     operand = _operand(weights, cells[0])
     width = operand.shape[1]
-    loop = _scatter_loop(support, width, weights is not None)
+    loop = scatter_loop_for(support, width, weights is not None)
     planes, n = shape[:2]
     pitch = n + (width > 1)  # with wide cells, rows a power of two apart would evict each other from the cache
 

@@ -12,7 +12,7 @@ import scipy.fft
 from urfeld.machine import split_over_threads
 from urfeld.mesh.compiled import compiled
 from urfeld.mesh.modes import ModeSet
-from urfeld.mesh.spectra import wave_indices
+from urfeld.mesh.spectra import field_from_half_complex, wave_indices
 from urfeld.mesh.windows import window_transform
 
 Planes = Callable[[slice, int], np.ndarray]
@@ -136,3 +136,17 @@ def values_on(planes: Planes, n: int, modes: ModeSet) -> np.ndarray:
         here = np.flatnonzero((ny >= rows.start) & (ny < rows.stop))
         values[here] = planes(rows, depth)[nx[here], ny[here] - rows.start, nz[here]]
     return values
+
+
+def field_of(planes: Planes, n: int, size: int) -> np.ndarray:
+    """The real field of a spectrum of `n`^3, on a grid of a smaller `size`, without its mean and Nyquist planes."""
+    kept = wave_indices(size)[0].ravel()
+    spectrum = np.zeros((size, size, size // 2 + 1), np.complex64)
+
+    def work(start: int, stop: int) -> None:
+        for place in range(start, stop):
+            spectrum[:, place, :-1] = planes(slice(kept[place] % n, kept[place] % n + 1), size // 2)[kept, 0]
+
+    split_over_threads(work, size)
+    spectrum[size // 2] = spectrum[:, size // 2] = spectrum[0, 0, 0] = 0
+    return field_from_half_complex(spectrum)

@@ -73,6 +73,14 @@ def cropped_spectrum(field: np.ndarray, n: int) -> np.ndarray:
     return spectrum
 
 
+def padded_spectrum(spectrum: np.ndarray, n: int) -> np.ndarray:
+    """A spectrum without Nyquist planes, on the host, on a grid `n` that is no smaller."""
+    places = wave_indices(len(spectrum))[0].ravel()
+    padded = np.zeros((n, n, n // 2 + 1), spectrum.dtype)
+    padded[places[:, None], places, : spectrum.shape[2]] = spectrum
+    return padded
+
+
 def field_from_function(value: Callable[..., np.ndarray], n: int, dtype: Any) -> np.ndarray:
     """The real field, on the host, whose mode (nx, ny, nz) is `value(nx, ny, nz)`, without Nyquist planes."""
     nx, ny, nz = wave_indices(n)
