@@ -14,6 +14,7 @@ from urfeld.measure.points import Points, PointStream, empty_mass_bin
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.modes import ModeSet
 
+CRITICAL_DENSITY = 2.77536627e11  # Msun/h per (Mpc/h)^3
 RESAMPLES_PER_PASS = 8
 
 
@@ -124,5 +125,5 @@ class Catalogue:
         """The radius [Mpc/h] that holds the mean mass at the mean density; 0 without masses."""
         if self.mass is None:
             return 0.0
-        density = 2.77536627e11 * Omega_m  # Msun/h per (Mpc/h)^3
+        density = CRITICAL_DENSITY * Omega_m
         return math.cbrt(3 * float(np.mean(self.mass, dtype=np.float64)) / (4 * math.pi * density))

@@ -60,12 +60,14 @@ def biased_mock(
     seed: int = 0,
     n: int | None = None,
     power: LinearPower | None = None,
+    initial: MeshField | None = None,
 ) -> Mock:
     """Tracers of `alpha` times a seeded linear field, with the coefficients `bias` (the others are 0).
 
     The signal holds the modes of the Lagrangian `model` up to its k_max. "gaussian" noise gives a field with
     white noise of power 1 / `nbar` [(Mpc/h)^3]; "poisson" gives points of mean density `nbar`. `n` is the
-    size of the returned grids, and `power` replaces CAMB's spectrum at z = 0.
+    size of the returned grids, and `power` replaces CAMB's spectrum at z = 0. An `initial` field at z = 0 replaces
+    the seeded one.
     """
     model = model or ForwardModel()
     require_choice("noise", noise, ("gaussian", "poisson"))
@@ -76,13 +78,16 @@ def biased_mock(
         require_choice("bias coefficient", name, orders)
     points = nbar * box**3 if noise == "poisson" else 0
     require_memory(model.memory(box) + 120 * points, "this mock", "Lower the box size, the cutoff or nbar.")
-    power = power or linear_power(cosmology)
     least = Grid(box, fft_friendly(model.cutoff * box / math.pi))
-    grid = least if n is None else Grid(box, n)
-    initial = MeshField(gaussian_field(power, grid, seed), box, name="the mock's initial field")
+    if initial is None:
+        power, grid = power or linear_power(cosmology), least if n is None else Grid(box, n)
+        initial = MeshField(gaussian_field(power, grid, seed), box, name="the mock's initial field")
+        today = gaussian_field(power, least, seed)
+    else:
+        grid, today = initial.grid, initial.resized(least.n)
     initial.require_modes(model.cutoff)
 
-    linear = gaussian_field(power, least, seed) * np.float32(growth_factor(cosmology, redshift))
+    linear = today * np.float32(growth_factor(cosmology, redshift))
     scaled = np.array([bias.get(name, 0.0) * alpha**order for name, order in orders.items()])
     signal, modes = scaled @ np.asarray(lagrangian_operators(linear, least, model, alpha)), model.modes(box)
     if noise == "gaussian":

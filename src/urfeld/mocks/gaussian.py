@@ -12,8 +12,9 @@ import numpy as np
 
 from urfeld.errors import InputError
 from urfeld.machine import require_memory
+from urfeld.mesh.field import MeshField
 from urfeld.mesh.grid import Grid
-from urfeld.mesh.modes import is_independent
+from urfeld.mesh.modes import ModeSet, is_independent
 from urfeld.mesh.spectra import field_from_function
 
 _BITS = 21  # per component of the wave vector
@@ -40,17 +41,57 @@ def white_modes(seed: int, nx: np.ndarray, ny: np.ndarray, nz: np.ndarray, strea
 
 
 def gaussian_field(
-    power: Callable[[np.ndarray], Any], grid: Grid, seed: int = 0, *, dtype: Any = np.float32, stream: int = 0
+    power: Callable[[np.ndarray], Any],
+    grid: Grid,
+    seed: int = 0,
+    *,
+    dtype: Any = np.float32,
+    stream: int = 0,
+    fixed: bool = False,
+    paired: bool = False,
 ) -> np.ndarray:
-    """A real field with spectrum `power(k)` [(Mpc/h)^3], zero mean and nothing on the Nyquist planes."""
+    """A real field with spectrum `power(k)` [(Mpc/h)^3], zero mean and nothing on the Nyquist planes.
+
+    `fixed` gives every mode exactly its mean power, and `paired` turns every phase by pi.
+    """
     require_memory(3.2 * np.dtype(dtype).itemsize * grid.n**3, f"a field of {grid.n}^3", "Use a smaller grid.")
     k = np.sqrt(np.arange(1, 3 * (grid.n // 2) ** 2 + 1)) * grid.k_fundamental
     variance = np.concatenate([[0.0], np.broadcast_to(power(k), k.shape) / grid.box**3])
     if not np.all(np.isfinite(variance) & (variance >= 0)):
         raise InputError(f"the spectrum is negative or not finite somewhere in {k[0]:.3g} <= k <= {k[-1]:.3g} h/Mpc.")
-    amplitude = np.sqrt(variance)
+    amplitude = np.sqrt(variance) * (-1 if paired else 1)
 
     def mode(nx: np.ndarray, ny: np.ndarray, nz: np.ndarray) -> np.ndarray:
-        return amplitude[nx**2 + ny**2 + nz**2] * white_modes(seed, nx, ny, nz, stream)
+        white = white_modes(seed, nx, ny, nz, stream)
+        return amplitude[nx**2 + ny**2 + nz**2] * (white / abs(white) if fixed else white)
 
     return field_from_function(mode, grid.n, dtype)
+
+
+def completed_field(
+    given: MeshField,
+    scale: float,
+    power: Callable[[np.ndarray], Any],
+    grid: Grid,
+    seed: int = 0,
+    *,
+    fixed: bool = False,
+    paired: bool = False,
+) -> np.ndarray:
+    """`scale` times the `given` field on `grid`, with a `gaussian_field` in the modes that it does not hold.
+
+    Its power on large scales must be near `power`. `paired` turns its phases too.
+    """
+    shared = Grid(grid.box, min(grid.n, given.grid.n))
+    modes = ModeSet(grid.box, min(16, shared.n // 2 - 1) * grid.k_fundamental)
+    ratio = np.sqrt(np.mean(abs(scale * given.modes(modes)) ** 2 * grid.box**3 / power(modes.k)))
+    if not abs(ratio - 1) < 0.005 + 2 / np.sqrt(modes.size):  # four times the sample variance, and a margin
+        raise InputError(
+            f"{given.name} has {ratio:.3g} times the amplitude of the cosmology's linear field. Check its redshift, "
+            "the box and the cosmology's sigma8, and that it is a linear density contrast."
+        )
+    field = np.float32(-scale if paired else scale) * given.resized(grid.n)
+    if shared.n < grid.n:
+        coarse, fine = (gaussian_field(power, each, seed, fixed=fixed, paired=paired) for each in (shared, grid))
+        field += fine - MeshField(coarse, grid.box).resized(grid.n)
+    return field
