@@ -20,6 +20,7 @@ _PUBLIC = {
     "inference.priors": ["Normal", "Uniform"],
     "inference.sampler": ["Sampler"],
     "gravity.lpt": ["lpt_density", "lpt_displacements"],
+    "gravity.pm": ["Particles", "Stepping", "pm_density", "pm_particles"],
     "bias.model": ["ForwardModel"],
     "bias.lagrangian": ["lagrangian_operators"],
     "bias.relations": ["convert_bias"],
@@ -29,6 +30,9 @@ _PUBLIC = {
     "measure.power": ["PowerSpectrum", "measure_power"],
     "measure.bispectrum": ["Bispectrum", "measure_bispectrum"],
     "mocks.gaussian": ["gaussian_field"],
+    "mocks.fof": ["Halos", "find_halos"],
+    "mocks.hod": ["HOD", "Galaxies", "populate"],
+    "mocks.calibration": ["calibrate_hod", "halo_bias"],
     "mocks.biased": ["biased_mock"],
     "spectrum.oneloop": ["OneLoop"],
     "spectrum.emulator": ["Emulator", "build_emulator"],
@@ -52,6 +56,7 @@ _PUBLIC = {
     "app.field_run": ["run_field"],
     "app.fit_run": ["run_fit"],
     "app.measure_run": ["InputFile", "MeasureOptions", "run_measure"],
+    "app.mock_run": ["run_mock"],
     "app.theory_run": ["run_theory"],
 }
 _HOME = {name: module for module, names in _PUBLIC.items() for name in names}

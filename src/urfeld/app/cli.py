@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import urfeld
-from urfeld.app.summaries import print_description, print_field, print_fit, print_measurement
+from urfeld.app.summaries import print_description, print_field, print_fit, print_measurement, print_mock
 from urfeld.errors import InputError
 from urfeld.progress import Track
 
@@ -20,7 +20,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML file; paths in it are relative to it.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key; repeatable.")]
-Resume = Annotated[bool, typer.Option("--resume", help="Keep a finished run of the same settings; else run it.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Keep what a run of the same settings finished.")]
 Box = Annotated[float | None, typer.Option(metavar="L", help="The box in Mpc/h, where the file has none.")]
 LengthUnit = Annotated[str | None, typer.Option(metavar="UNIT", help="Mpc/h, kpc/h, box; or with --h Mpc, kpc.")]
 Hubble = Annotated[float | None, typer.Option("--h", metavar="VALUE", help="For units that hold no h.")]
@@ -108,6 +108,20 @@ def fit(
     with _progress_bars() as track:
         result = urfeld.run_fit(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track)
     print_fit(result)
+    _conclude(result, out)
+
+
+@app.command()
+def mock(
+    config: ConfigFile, out: Out, overrides: Overrides = None, overwrite: Overwrite = False, resume: Resume = False
+) -> None:
+    """Make halos, galaxies or biased tracers with a known truth.
+
+    Example: urfeld mock box.toml --out box --set initial.seed=1
+    """
+    with _progress_bars() as track:
+        result = urfeld.run_mock(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track)
+    print_mock(result)
     _conclude(result, out)
 
 

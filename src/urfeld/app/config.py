@@ -94,6 +94,16 @@ class CosmologySection(Section):
         table = self.model_dump(mode="json", exclude_none=True, include={"linear_power"})
         return values | table | {"linear_power_redshift": self.table_redshift}
 
+    def table_today(self) -> LinearPower | None:
+        """The user's linear spectrum at z = 0, with the config's amplitude where it states one."""
+        table = self.table_at(0.0)
+        if table is None or self.build().m_nu:
+            return table
+        return replace(table.scaled(table.sigma8 / table.sigma(8.0)), total_sigma8=table.sigma8)
+
+    def power_today(self) -> LinearPower:
+        return self.table_today() or linear_power(self.build())
+
     def table_at(self, redshift: float) -> LinearPower | None:
         """The user's linear spectrum, grown to `redshift`. An amplitude in the config must agree with it."""
         if self.linear_power is None:

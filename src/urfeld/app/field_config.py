@@ -62,6 +62,8 @@ class ModelSection(Section):
     window: str | None = None
     particles: StrictInt | None = None
     mesh: StrictInt | None = None
+    gravity: str | None = None
+    steps: StrictInt | None = None
 
 
 class LikelihoodSection(Section):

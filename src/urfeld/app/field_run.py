@@ -5,16 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from urfeld.app.config import CosmologySection, load_config
+from urfeld.app.config import agreed, load_config
 from urfeld.app.field_config import FieldConfig, MeshSection
 from urfeld.app.field_report import field_report
 from urfeld.app.output import REPORT, finished_result, input_hashes, require_free, write_result
-from urfeld.cosmology.linear import LinearPower
-from urfeld.cosmology.parameters import Cosmology
 from urfeld.errors import InputError
 from urfeld.field.fit import fit_fields
 from urfeld.field.result import FieldFit
 from urfeld.io.catalogues import CatalogueFile, open_catalogue
+from urfeld.io.describe import holds_a_mesh
 from urfeld.io.meshes import read_mesh
 from urfeld.io.results import field_document
 from urfeld.measure.catalogue import Catalogue
@@ -22,25 +21,22 @@ from urfeld.mesh.field import MeshField
 from urfeld.progress import Track, silent
 
 
-def _power_today(section: CosmologySection, cosmology: Cosmology) -> LinearPower | None:
-    """The user's table at z = 0, with the config's amplitude where it states one."""
-    table = section.table_at(0.0)
-    return (
-        table
-        if table is None or cosmology.m_nu
-        else replace(table.scaled(table.sigma8 / table.sigma(8.0)), total_sigma8=table.sigma8)
-    )
-
-
 def _read_mesh(section: MeshSection, box: float) -> MeshField:
     return read_mesh(section.file, box, **section.model_dump(include={"dataset", "window", "axes", "shift"}))
 
 
-def _opened(config: FieldConfig) -> tuple[FieldConfig, CatalogueFile]:
+def _opened(config: FieldConfig) -> tuple[FieldConfig, CatalogueFile | MeshField]:
     """The tracers' file, and the config with the box and the redshift that the file states."""
     tracers = config.tracers
-    reader = tracers.model_dump(include={"length_unit", "columns", "dataset", "redshift"})
-    file = open_catalogue(tracers.file, tracers.box, h=config.cosmology.build().h, **reader)
+    file: CatalogueFile | MeshField
+    if holds_a_mesh(tracers.file, tracers.dataset):
+        if tracers.log_mass or tracers.columns or tracers.length_unit:
+            raise InputError(f"{tracers.file} is a mesh, which has no columns, units or masses. Drop those keys.")
+        mesh = read_mesh(tracers.file, tracers.box, dataset=tracers.dataset)
+        file = replace(mesh, redshift=agreed(f"the redshift of {mesh.name}", tracers.redshift, mesh.redshift, 0.01))
+    else:
+        reader = tracers.model_dump(include={"length_unit", "columns", "dataset", "redshift"})
+        file = open_catalogue(tracers.file, tracers.box, h=config.cosmology.build().h, **reader)
     known = {"box": file.box, "redshift": file.redshift}
     for name, value in known.items():
         if value is None:
@@ -48,20 +44,26 @@ def _opened(config: FieldConfig) -> tuple[FieldConfig, CatalogueFile]:
     return config.model_copy(update={"tracers": tracers.model_copy(update=known)}), file
 
 
-def _fit(config: FieldConfig, file: CatalogueFile, track: Track) -> list[FieldFit]:
-    cosmology, tracers = config.cosmology.build(), config.tracers
-    catalogue = Catalogue.from_stream(file.stream(subhalos=bool(tracers.subhalos)))
-    assert catalogue.redshift is not None
+def _samples(config: FieldConfig, file: CatalogueFile | MeshField) -> list[Catalogue] | list[MeshField]:
+    if isinstance(file, MeshField):
+        return [file]
+    catalogue = Catalogue.from_stream(file.stream(subhalos=bool(config.tracers.subhalos)))
+    return [catalogue.in_mass_bin(*edges) for edges in config.tracers.mass_bins()] or [catalogue]
+
+
+def _fit(config: FieldConfig, file: CatalogueFile | MeshField, track: Track) -> list[FieldFit]:
+    cosmology = config.cosmology.build()
+    assert file.box and file.redshift is not None
     return fit_fields(
-        [catalogue.in_mass_bin(*edges) for edges in tracers.mass_bins()] or [catalogue],
-        _read_mesh(config.initial, catalogue.box),
+        _samples(config, file),
+        _read_mesh(config.initial, file.box),
         cosmology,
-        redshift=catalogue.redshift,
+        redshift=file.redshift,
         models=config.models(),
         options=config.options(),
         initial_redshift=config.initial.redshift,
-        matter=_read_mesh(config.matter, catalogue.box) if config.matter else None,
-        power=_power_today(config.cosmology, cosmology),
+        matter=_read_mesh(config.matter, file.box) if config.matter else None,
+        power=config.cosmology.table_today(),
         track=track,
     )
 
@@ -78,9 +80,10 @@ def _settings(config: FieldConfig) -> dict[str, Any]:
     return settings
 
 
-def _inputs(config: FieldConfig, tracers: CatalogueFile) -> dict[str, Any]:
+def _inputs(config: FieldConfig, tracers: CatalogueFile | MeshField) -> dict[str, Any]:
+    parts = [config.tracers.file] if isinstance(tracers, MeshField) else tracers.layout.files
     files = {
-        **{f"tracers {index}" if index else "tracers": path for index, path in enumerate(tracers.layout.files)},
+        **{f"tracers {index}" if index else "tracers": path for index, path in enumerate(parts)},
         "initial": config.initial.file,
         "matter": config.matter.file if config.matter else None,
         "linear_power": config.cosmology.linear_power,

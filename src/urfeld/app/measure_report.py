@@ -19,7 +19,7 @@ _COLOURS = (BLUE, ORANGE, GREY)
 
 def _power(spectrum: PowerSpectrum) -> Figure:
     """Fig. 2 of Pezzotta et al. (2024), with the multipoles beside it."""
-    figure, (left, right) = new_figure(1, 2, 3.8)
+    figure, (left, right) = new_figure(1, 2, 3.8, left=0.11)
     curves = dict(
         zip(("cross", "first", "second") if spectrum.autos else ("P",), (spectrum, *spectrum.autos), strict=True)
     )

@@ -11,8 +11,10 @@ if TYPE_CHECKING:
 def print_field(result: dict[str, Any], beside_sigma8: str = "") -> None:
     for fit in result["fits"]:
         model, diagnostics = fit["model"], fit["diagnostics"]
-        print(f"{Path(fit['name']).name}: {diagnostics['tracers']:,} tracers, {fit['metrics']['n_modes']:,} modes")
-        gravity = f"{model['lpt_order']}LPT of {model['particles']}^3 particles"
+        what = f"{diagnostics['tracers']:,} tracers" if diagnostics["tracers"] else "a mesh"
+        print(f"{Path(fit['name']).name}: {what}, {fit['metrics']['n_modes']:,} modes")
+        method = f"{model['steps']} particle-mesh steps" if "steps" in model else f"{model['lpt_order']}LPT"
+        gravity = f"{method} of {model['particles']}^3 particles"
         print(
             f"  cutoff {model['cutoff']:g}, k_max {model['k_max']:g} h/Mpc; "
             f"{'the supplied matter field' if 'matter' in result['settings'] else gravity}; "
@@ -56,6 +58,16 @@ def print_measurement(found: "Measurement") -> None:
         print(f"  the bispectrum in {len(found.bispectrum.k):,} bins of triangles")
     for note in found.notes:
         print(f"note: {note}", file=sys.stderr)
+
+
+def print_mock(result: dict[str, Any]) -> None:
+    print("The truth: sigma8 = {sigma8:.4f}, h = {h:g}, omega_c = {omega_c:g}".format(**result["truth"]))
+    for output in result["outputs"]:
+        for name in (name for name in ("halos", "galaxies", "tracers") if name in output):
+            found = output[name]
+            facts = [f"{key} = {found[key]:.3g}" for key in ("nbar", "b1") if key in found]
+            what = f"{found['count']:,} {name}" if "count" in found else f"a field of {name}"
+            print(f"  z = {output['redshift']:g}: {', '.join([what, *facts])}")
 
 
 def _plain(value: Any) -> str:
