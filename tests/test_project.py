@@ -1,4 +1,5 @@
 import ast
+import os
 import re
 import shlex
 import shutil
@@ -6,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import urfeld
@@ -85,3 +87,29 @@ def test_a_result_stored_in_format_1_opens_whole(tmp_path):
     (tmp_path / "result.json").write_text('{"format": "urfeld-result/99"}')
     with pytest.raises(urfeld.InputError, match="upgrade"):
         urfeld.read_result(tmp_path)
+
+
+def test_the_other_stored_formats_open_whole():
+    stored = ROOT / "tests/stored"
+    fit, mock = (urfeld.read_result(stored / f"result-1-{command}.json") for command in ("fit", "mock"))
+    assert fit["parameters"]["h"]["sigma"] > 0 and len(fit["k"]) == fit["metrics"]["n_bins"]
+    halos, truth = urfeld.read_catalogue(stored / "mock-1-halos.h5", velocities=True), mock["outputs"][0]["halos"]
+    assert (halos.box, halos.redshift, len(halos.mass), len(halos.velocities)) == (60, 0, *[truth["count"]] * 2)
+    assert urfeld.read_mesh(stored / "mock-1-initial.h5").grid == urfeld.Grid(60.0, 16)
+    spectrum = urfeld.read_spectrum(stored / "power-1.txt")
+    expected = urfeld.measure_power(halos, urfeld.Grid(60.0, 32))
+    assert spectrum.table["P"] == pytest.approx(expected.power, rel=1e-4)
+    assert (spectrum.box, spectrum.redshift, spectrum.nbar) == pytest.approx((60, 0, truth["nbar"]))
+
+
+def test_runs_that_share_a_cache_entry_leave_it_whole(tmp_path):
+    script = """
+import numpy as np
+from urfeld.store.cache import cached_arrays
+for key in range(40):
+    assert (cached_arrays("test-1", {"key": key}, lambda: {"a": np.full(10**5, key)})["a"] == key).all()
+"""
+    environment = os.environ | {"URFELD_CACHE": str(tmp_path)}
+    runs = [subprocess.Popen([sys.executable, "-c", script], env=environment) for _ in range(3)]
+    assert [run.wait() for run in runs] == [0, 0, 0]
+    assert sorted(np.load(path)["a"].mean() for path in tmp_path.glob("test-1/*")) == list(range(40))
