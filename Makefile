@@ -21,6 +21,7 @@ validate: $(VENV)/.ready
 	$(BIN)/python validation/nbody.py $(SHARED)
 	$(BIN)/python validation/pulls.py
 	$(BIN)/python validation/spectrum.py $(SHARED)
+	$(BIN)/python validation/mocks.py $(SHARED)
 
 bench: $(VENV)/.ready
 	$(BIN)/pip install -q -e '.[bench]'
@@ -28,6 +29,7 @@ bench: $(VENV)/.ready
 	$(BIN)/python benchmarks/field.py $(SHARED)
 	$(BIN)/python benchmarks/spectrum.py $(SHARED)
 	$(BIN)/python benchmarks/measure.py
+	$(BIN)/python benchmarks/mocks.py
 
 $(VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

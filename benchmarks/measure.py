@@ -99,7 +99,8 @@ def commands(folder):
 
 
 def euclid(folder):
-    for count in (5 * 10**7, 10**8, 2 * 10**8):
+    # The first run also waits for a virtual machine's host to supply the memory.
+    for count in (10**7, 5 * 10**7, 10**8, 2 * 10**8):
         with (folder / "points.npy").open("wb") as stream:
             np.lib.format.write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": (count, 3)})
             for seed in range(count // 10**7):

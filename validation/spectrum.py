@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from checks import run_parts
 from scipy.stats import kstest
 
 import urfeld
@@ -179,14 +180,5 @@ def nautilus(shared):
         )
 
 
-def main(shared, *names):
-    parts, passed = {part.__name__: part for part in (theory, emulator, ring, nbody, ranks, nautilus)}, True
-    for name in names or parts:
-        for text, good in parts[name](Path(shared).resolve()):
-            print(f"{'ok  ' if good else 'FAIL'} {name}: {text}", flush=True)
-            passed &= bool(good)
-    return 0 if passed else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(run_parts([theory, emulator, ring, nbody, ranks, nautilus], *sys.argv[1:]))
