@@ -48,6 +48,13 @@ def report(text, good):
     print(f"{text}  {'ok' if good else 'FAILED'}", flush=True)
 
 
+for z, run in COLA.items():
+    found = fit(ForwardModel(gravity="pm"), *run)
+    report(
+        f"particle-mesh, 0.14, z = {z}  alpha = {found.alpha.mean:.4f} +- {found.alpha.sigma:.4f}",
+        found.converged and abs(found.alpha.mean - 1) < 2 * found.alpha.sigma,
+    )
+
 for label, model, run, expected, error in ROWS:
     found, grids = fit(model, *run), model.grids(run[0].box)
     doubled = fit(replace(model, particles=2 * grids.particles.n, mesh=2 * grids.mesh.n), *run)
