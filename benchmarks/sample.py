@@ -22,8 +22,8 @@ import psutil
 import urfeld
 from urfeld.field.free import chains, frame, moves, peak, problem
 from urfeld.inference.convergence import effective_draws
-from urfeld.machine import worker_processes
 from urfeld.progress import silent
+from urfeld.workers import Workers
 
 COSMOLOGY, REDSHIFT, NBAR = urfeld.Cosmology.preset("schmidt2019"), 0.5, 1e-3
 # The energy variance a dimension that leaves P_noise 75 % high. BlackJAX's default, 5e-4, triples it.
@@ -95,7 +95,8 @@ def seconds_per_gradient(target, chain):
 def overhead(_):
     small = posed(0)
     history, _ = chains.run_chains(small, None, None, silent)
-    with worker_processes(2) as run:
+    with Workers(2) as workers:
+        run = workers.in_order
         ((inside, sampled, bare),) = 1e3 * np.array(
             run([partial(seconds_per_gradient, small.target, history.chains[0])])
         )
@@ -165,7 +166,8 @@ def public_chain(target, values, seed, steps, bare):
 def public(bare, steps):
     """Its effective samples a second. It starts at the fiducial values."""
     small, start = posed(0), time.perf_counter()
-    with worker_processes(2) as run:
+    with Workers(2) as workers:
+        run = workers.in_order
         jobs = [
             partial(public_chain, small.target, problem.first_values(small), seed, steps, bare) for seed in range(2)
         ]

@@ -18,6 +18,7 @@ LAYERS = [
     "errors",
     "progress",
     "machine",
+    "workers",
     "store",
     "interpolation",
     "cosmology",
@@ -31,6 +32,7 @@ LAYERS = [
     "field",
     "io",
     "app",
+    "cobaya",
 ]
 
 

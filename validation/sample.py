@@ -15,8 +15,9 @@ from scipy.stats import kstest
 
 import urfeld
 from urfeld import Normal, Uniform
-from urfeld.machine import thread_count, worker_processes
+from urfeld.machine import thread_count
 from urfeld.store.cache import cached_arrays, content_hash
+from urfeld.workers import Workers
 
 COSMOLOGY = urfeld.Cosmology.preset("schmidt2019")
 
@@ -33,7 +34,8 @@ def kept(function, *arguments):
 
 def over_mocks(function, cases):
     """Each entry of `function(*case)`, as an array over the `cases`."""
-    with worker_processes(thread_count()) as run:
+    with Workers(thread_count()) as workers:
+        run = workers.in_order
         found = run([partial(kept, function, *case) for case in cases])
     return {name: np.array([each[name] for each in found]) for name in found[0]}
 

@@ -1,17 +1,11 @@
 """The cores and the memory that this process may use."""
 
-import contextlib
-import ctypes
 import functools
 import os
-import signal
-import sys
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import psutil
 
@@ -55,60 +49,6 @@ def in_parallel(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
     with ThreadPoolExecutor(len(jobs) - 1, "urfeld") as pool:
         others = [pool.submit(job) for job in jobs[1:]]
         return [jobs[0](), *(other.result() for other in others)]
-
-
-def _start_worker(cores: list[int], parent: int) -> None:
-    if cores:
-        os.sched_setaffinity(0, cores)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what an interrupt means
-
-    def end_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
-
-
-def _release_memory() -> None:
-    """glibc keeps what XLA's compiler has freed, some 400 MB, unless it is asked."""
-    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
-        library.malloc_trim(0)
-
-
-def _work(job: Callable[[], Result]) -> Result:
-    _release_memory()
-    return job()
-
-
-@contextlib.contextmanager
-def worker_processes(count: int) -> Iterator[Callable[[Sequence[Callable[[], Any]]], list[Any]]]:
-    """A function that runs picklable jobs in `count` processes, each on its own cores; or here, where that is 1.
-
-    On small grids XLA spends more on waking its threads than they save, so a chain is fastest alone on its cores.
-    """
-    if count == 1:
-        yield lambda jobs: [job() for job in jobs]
-        return
-    from loky import BrokenProcessPool, ProcessPoolExecutor
-
-    _release_memory()
-    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-    threads = dict.fromkeys(
-        ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "MALLOC_ARENA_MAX"), str(max(1, thread_count() // count))
-    )
-    shares = [cores[len(cores) * part // count : len(cores) * (part + 1) // count] for part in range(count)]
-    env = threads | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}  # loky would take a compilation for a leak, and start again
-    pools = [ProcessPoolExecutor(1, initializer=_start_worker, initargs=(own, os.getpid()), env=env) for own in shares]
-    try:
-        yield lambda jobs: [sent.result() for sent in [pools[i % count].submit(_work, j) for i, j in enumerate(jobs)]]
-    except BrokenProcessPool as error:
-        raise ChildProcessError(
-            "a worker process was killed, perhaps for want of memory. Pass --resume, with fewer sampler.processes"
-        ) from error
-    finally:
-        for pool in pools:
-            pool.shutdown(kill_workers=True)
 
 
 def usable_memory() -> int:

@@ -11,7 +11,15 @@ from typing import Annotated, Any
 import typer
 
 import urfeld
-from urfeld.app.summaries import print_description, print_field, print_fit, print_measurement, print_mock, print_sample
+from urfeld.app.summaries import (
+    print_description,
+    print_field,
+    print_fit,
+    print_measurement,
+    print_mock,
+    print_sample,
+    print_scan,
+)
 from urfeld.errors import InputError
 from urfeld.progress import Track
 
@@ -69,10 +77,10 @@ def _progress_bars() -> Iterator[Track]:
         yield track
 
 
-def _conclude(result: dict[str, Any], out: Path, product: str = "report.html") -> None:
+def _conclude(result: dict[str, Any], out: Path, *products: str) -> None:
     for warning in result["warnings"]:
         print(f"warning: {warning}", file=sys.stderr)
-    print(f"Results: {out / 'result.json'}, {out / product}")
+    print("Results:", ", ".join(str(out / name) for name in ("result.json", *(products or ["report.html"]))))
     if not result["converged"]:
         raise typer.Exit(FAILED)
 
@@ -130,6 +138,33 @@ def fit(
         result = urfeld.run_fit(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track)
     print_fit(result)
     _conclude(result, out)
+
+
+@app.command()
+def scan(
+    out: Out,
+    config: Annotated[Path | None, typer.Argument(metavar="CONFIG", help="A TOML file, or else --example.")] = None,
+    example: Annotated[str | None, typer.Option(metavar="NAME", help="A bundled config: flagship.")] = None,
+    study: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this study; repeatable.")] = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Processes; by default one a core.")] = None,
+    cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run the fits on.")] = None,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Do only the fits that the folder lacks.")] = False,
+) -> None:
+    """Run many fits, over samples, scale cuts, models and volumes, and say which model holds to which scale.
+
+    Example: urfeld scan study.toml --out study --resume --set "scan.data.k_max=[0.2, 0.3, 0.4]"
+    """
+    if (config is None) == (example is None):
+        raise InputError("a scan takes either a CONFIG or --example flagship. Give one of them.")
+    with _progress_bars() as track:
+        result = urfeld.run_scan(
+            config or urfeld.example_config(example), out, overrides or (), studies=study or (), workers=workers,
+            cluster=cluster, overwrite=overwrite, resume=resume, track=track,
+        )  # fmt: skip
+    print_scan(result)
+    _conclude(result, out, "scan.csv", "report.html")
 
 
 @app.command()

@@ -1,9 +1,10 @@
 """Reading a TOML config, applying `--set`, and the sections that commands share."""
 
 import functools
+import re
 import tomllib
 import typing
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -144,24 +145,40 @@ def build_prior(name: str, entry: Fixed | PriorTable) -> Fixed | Uniform | Norma
     raise InputError(f"parameters.{name} needs one of uniform = [low, high] and normal = [mean, sigma].")
 
 
+def key_parts(key: str) -> list[str]:
+    """The names in a dotted TOML key, any of which may be quoted."""
+    return [
+        bare.strip() or double or single for double, single, bare in re.findall(r""""(.*?)"|'(.*?)'|([^.]+)""", key)
+    ]
+
+
+def nested(names: Sequence[str], value: Any) -> dict[str, Any]:
+    return functools.reduce(lambda inner, name: {name: inner}, reversed(names), value)
+
+
 def apply_override(table: dict[str, Any], assignment: str) -> None:
     """Merge `a.b.c=VALUE` into `table`. A value that is not TOML is a string whose quotes the shell took."""
     key, equals, text = assignment.partition("=")
-    if not equals or not all(names := key.strip().split(".")):
+    if not equals or not all(key.strip().split(".")):
         raise InputError(f"--set {assignment!r} is not of the form section.key=VALUE.")
     try:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = text.strip()
-    _merge(table, functools.reduce(lambda inner, name: {name: inner}, reversed(names), value))
+    merge(table, nested(key_parts(key.strip()), value))
 
 
-def _merge(table: dict[str, Any], changes: dict[str, Any]) -> None:
+def is_prior(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value.keys() & PriorTable.model_fields.keys())
+
+
+def merge(table: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    """A prior of one kind replaces one of the other. The tables of `changes` are copied."""
     for key, value in changes.items():
-        if isinstance(value, dict) and isinstance(table.get(key), dict):
-            if value.keys() & PriorTable.model_fields.keys():  # a prior of one kind replaces one of the other
+        if isinstance(value, dict):
+            if is_prior(value) or not isinstance(table.get(key), dict):
                 table[key] = {}
-            _merge(table[key], value)
+            merge(table[key], value)
         else:
             table[key] = value
 
@@ -199,8 +216,19 @@ def _explain(error: ValidationError, schema: type[Section], table: dict[str, Any
     return f"unknown key '{'.'.join(names)}'. {advice}"
 
 
-def load_config(path: Path, schema: type[Config], overrides: Sequence[str] = ()) -> Config:
-    """The config in `path` with `overrides` applied. Its paths, overridden ones too, are relative to it."""
+def with_whole_paths(table: Mapping[str, Any], schema: type[Section], folder: Path) -> dict[str, Any]:
+    """The `table` of a config in `folder`, made to mean the same from anywhere."""
+    result = dict(table)
+    for name in table.keys() & schema.model_fields.keys():
+        value, kind = table[name], schema.model_fields[name].annotation
+        if isinstance(value, str) and (kind is Path or File in typing.get_args(kind)):
+            result[name] = str((folder / Path(value).expanduser()).resolve())
+        elif isinstance(value, dict) and len(inner := _sections(kind)) == 1:
+            result[name] = with_whole_paths(value, inner[0], folder)
+    return result
+
+
+def read_table(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
     with reading(path):
         try:
             table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -208,7 +236,17 @@ def load_config(path: Path, schema: type[Config], overrides: Sequence[str] = ())
             raise InputError(f"it is not valid TOML: {error}. Strings need quotes, and decimals a point.") from error
         for assignment in overrides:
             apply_override(table, assignment)
-        try:
-            return schema.model_validate(table, context={"folder": path.parent})
-        except ValidationError as error:
-            raise InputError(_explain(error, schema, table)) from error
+    return table
+
+
+def validated(table: dict[str, Any], schema: type[Config], folder: Path) -> Config:
+    try:
+        return schema.model_validate(table, context={"folder": folder})
+    except ValidationError as error:
+        raise InputError(_explain(error, schema, table)) from error
+
+
+def load_config(path: Path, schema: type[Config], overrides: Sequence[str] = ()) -> Config:
+    """The config in `path` with `overrides` applied. Its paths, overridden ones too, are relative to it."""
+    with reading(path):
+        return validated(read_table(path, overrides), schema, path.parent)

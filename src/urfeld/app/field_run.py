@@ -7,7 +7,6 @@ from typing import Any
 
 from urfeld.app.config import agreed, load_config
 from urfeld.app.field_config import FieldConfig, MeshSection, TracerSection
-from urfeld.app.field_report import field_report
 from urfeld.app.output import REPORT, finished_result, input_hashes, require_free, write_result
 from urfeld.errors import InputError
 from urfeld.field.fit import fit_fields
@@ -51,7 +50,7 @@ def tracer_samples(section: TracerSection, file: CatalogueFile | MeshField) -> l
     return [catalogue.in_mass_bin(*edges) for edges in section.mass_bins()] or [catalogue]
 
 
-def _fit(config: FieldConfig, file: CatalogueFile | MeshField, track: Track) -> list[FieldFit]:
+def fit_config(config: FieldConfig, file: CatalogueFile | MeshField, track: Track) -> list[FieldFit]:
     cosmology = config.cosmology.build()
     assert file.box and file.redshift is not None
     return fit_fields(
@@ -68,7 +67,7 @@ def _fit(config: FieldConfig, file: CatalogueFile | MeshField, track: Track) -> 
     )
 
 
-def _settings(config: FieldConfig) -> dict[str, Any]:
+def field_settings(config: FieldConfig) -> dict[str, Any]:
     """The config with its defaults filled in. It is itself a valid config."""
     settings, options = config.model_dump(mode="json", exclude_none=True), config.options()
     models = [model.settings() for model in config.models()]
@@ -85,7 +84,7 @@ def tracer_files(section: TracerSection, file: CatalogueFile | MeshField) -> dic
     return {f"tracers {index}" if index else "tracers": path for index, path in enumerate(parts)}
 
 
-def _inputs(config: FieldConfig, tracers: CatalogueFile | MeshField) -> dict[str, Any]:
+def field_inputs(config: FieldConfig, tracers: CatalogueFile | MeshField) -> dict[str, Any]:
     files = tracer_files(config.tracers, tracers) | {
         "initial": config.initial.file,
         "matter": config.matter.file if config.matter else None,
@@ -108,10 +107,12 @@ def run_field(
     With `resume`, a finished run of the same settings and files is returned as it is.
     """
     (config, file), out = opened_tracers(load_config(Path(config_file), FieldConfig, overrides)), Path(out)
-    settings = _settings(config)
-    if resume and not overwrite and (document := finished_result(out, settings, _inputs(config, file))):
+    settings = field_settings(config)
+    if resume and not overwrite and (document := finished_result(out, settings, field_inputs(config, file))):
         return document
     require_free(out, overwrite or resume)
-    fits = _fit(config, file, track)
-    document = field_document(fits, settings, _inputs(config, file))
+    fits = fit_config(config, file, track)
+    from urfeld.app.field_report import field_report  # a scan's workers need no Matplotlib
+
+    document = field_document(fits, settings, field_inputs(config, file))
     return write_result(out, document, {REPORT: field_report(fits, document, track)}, overwrite or resume)

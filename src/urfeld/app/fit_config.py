@@ -3,18 +3,23 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, StrictBool, StrictInt, StrictStr
 
-from urfeld.app.config import CosmologySection, File, Number, PriorTable, Section, agreed
+from urfeld.app.config import CosmologySection, File, Number, PriorTable, Section, agreed, build_prior
 from urfeld.cosmology.distances import shell_volume
 from urfeld.errors import InputError, require_choice, require_positive
+from urfeld.inference.sampler import Sampler
 from urfeld.io.spectra import SpectrumFile, read_covariance, read_spectrum
-from urfeld.measure.bins import Bins
-from urfeld.spectrum.data import Spectrum, SpectrumData
+from urfeld.measure.bins import MOST_FUNDAMENTALS, Bins
+from urfeld.spectrum.data import MOST_BINS, Spectrum, SpectrumData
+from urfeld.spectrum.hybrid.emulator import hybrid_emulator
 from urfeld.spectrum.models import SPECTRA
+from urfeld.spectrum.synthetic import synthetic_data, with_noise
+
+_CUTS = {"k_min", "k_max", "bin_average", "mocks", "mock_correction"}
 
 
 class SpectrumSection(Section):
@@ -34,9 +39,16 @@ class Shell(Section):
     redshifts: tuple[Number, Number]
 
 
+class SyntheticSection(Section):
+    model: str = "eulerian"
+    parameters: dict[str, Number | StrictStr] = Field(default_factory=dict)
+
+
 class DataSection(SpectrumSection):
-    file: File
+    synthetic: SyntheticSection | None = None
+    noise_seed: StrictInt | Literal[False] | None = None
     spectrum: str = "gg"
+    use: Annotated[list[str], Field(min_length=1)] | None = None
     gm: SpectrumSection | None = None
     mm: SpectrumSection | None = None
     redshift: Number | None = None
@@ -52,6 +64,7 @@ class DataSection(SpectrumSection):
     mock_correction: str = "sellentin-heavens"
     volume: Number | None = None
     shell: Shell | None = None
+    rescaling: Annotated[Number, Field(ge=0, le=1)] | None = None
 
     def sections(self) -> dict[str, SpectrumSection]:
         """The spectrum of [data] itself, then those of its sub-tables."""
@@ -59,7 +72,14 @@ class DataSection(SpectrumSection):
         others = {name: section for name, section in (("gm", self.gm), ("mm", self.mm)) if section}
         if self.spectrum in others:
             raise InputError(f"[data] and [data.{self.spectrum}] both hold P_{self.spectrum}. Remove one of them.")
-        return {self.spectrum: self} | others
+        sections = {self.spectrum: self} | others
+        for name in self.use or ():
+            require_choice("spectrum in data.use", name, sections)
+        return {name: section for name, section in sections.items() if name in (self.use or sections)}
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.noise_seed is not None and self.noise_seed is not False
 
     def files(self) -> dict[str, Path | None]:
         return {name: section.file or self.file for name, section in self.sections().items()} | {
@@ -77,10 +97,13 @@ class DataSection(SpectrumSection):
             raise InputError("data.box is missing. The bins' edges need it, to count their modes.")
         if edges is None:
             return Bins(box, listed[0], listed[1], self.bin_closed)
+        return self.listed_bins(edges, len(table["k"]), box)
+
+    def listed_bins(self, edges: EvenEdges | list[float], count: int, box: float) -> Bins:
         require_positive("data.box", box)
         units = {"fundamental": 2 * math.pi / box, "h/Mpc": 1.0}
         require_choice("data.bin_unit", self.bin_unit, units)
-        values = edges.start + edges.step * np.arange(len(table["k"]) + 1) if isinstance(edges, EvenEdges) else edges
+        values = edges.start + edges.step * np.arange(count + 1) if isinstance(edges, EvenEdges) else edges
         scaled = units[self.bin_unit] * np.array(values)
         return Bins(box, scaled[:-1], scaled[1:], self.bin_closed)
 
@@ -97,6 +120,7 @@ class SamplerSection(Section):
     ess: Number | None = None
     seed: StrictInt | None = None
     max_calls: StrictInt | None = None
+    projection: StrictBool | None = None
 
 
 class FitConfig(Section):
@@ -106,36 +130,65 @@ class FitConfig(Section):
     sampler: SamplerSection = SamplerSection()
     parameters: dict[str, Number | StrictStr | PriorTable] = Field(default_factory=dict)
 
+    def files(self) -> dict[str, Path | None]:
+        return self.data.files() | {"linear_power": self.cosmology.linear_power, "emulator": self.model.emulator}
+
+    def sampling(self) -> Sampler:
+        return Sampler(**self.sampler.model_dump(exclude_none=True, exclude={"projection"}))
+
+    def priors(self) -> dict[str, Any]:
+        return {name: build_prior(name, entry) for name, entry in self.parameters.items()}
+
+    def model_options(self, redshift: float) -> dict[str, Any]:
+        """The keywords of `fit_spectrum` that choose the model."""
+        model = self.model
+        emulator = hybrid_emulator(model.emulator) if model.emulator else None
+        return {
+            "model": model.name,
+            "wiggles": model.wiggles,
+            "power": self.cosmology.table_at(redshift),
+            "emulator": emulator,
+        }
+
     def read_data(self) -> SpectrumData:
-        """The files' contents, checked and cut."""
-        data, files = self.data, {}
-        for name, section in data.sections().items():
-            columns = {role: column for role, column in section.columns.items() if column is not False}
-            files[name] = read_spectrum(section.file or data.file, columns, name)
+        """The files' contents or the synthetic vector, checked and cut."""
+        data, files, sections = self.data, {}, self.data.sections()
+        for name, section in sections.items():
+            if path := section.file or data.file:
+                columns = {role: column for role, column in section.columns.items() if column is not False}
+                files[name] = read_spectrum(path, columns, name)
         if data.shell and data.volume is not None:
             raise InputError("data has both volume and shell. Keep one of them.")
         shell, covariance = data.shell, data.covariance and read_covariance(data.covariance)
         volume = shell_volume(self.cosmology.build(), shell.area, *shell.redshifts) if shell else data.volume
+        if data.rescaling and volume is None:
+            raise InputError("data.rescaling leads towards data.volume or data.shell. Add one of them.")
         try:
-            return replace(
-                _combined(data, files), covariance=covariance, volume=volume, theory_error=self.model.theory_error
-            ).used()
+            found = _combined(data, files) if len(files) == len(sections) else _blank(data)
+            found = replace(found, covariance=covariance, volume=volume, theory_error=self.model.theory_error).used()
         except InputError as error:
             names = dict.fromkeys(str(file) for file in data.files().values() if file)
-            raise InputError(f"{', '.join(names)}: {error}") from error
+            raise InputError(f"{', '.join(names) or 'data'}: {error}") from error
+        if found.box and volume and data.rescaling is not None:
+            found = replace(found, volume=found.box**3 / (1 + data.rescaling * (found.eta - 1)))
+        if made := data.synthetic:
+            options: dict[str, Any] = self.model_options(found.redshift) | {"model": made.model}
+            found = synthetic_data(found, self.cosmology.build(), made.parameters, **options)
+        return with_noise(found, data.noise_seed or 0) if data.is_noisy else found
 
 
 def _combined(data: DataSection, files: dict[str, SpectrumFile]) -> SpectrumData:
     """What the config leaves out comes from the files, and what both give must agree."""
-    first, box, redshift, spectra = files[data.spectrum], data.box, data.redshift, {}  # type: ignore[var-annotated]
+    (leader, first), *_ = files.items()
+    box, redshift, spectra = data.box, data.redshift, {}  # type: ignore[var-annotated]
     for (name, file), section in zip(files.items(), data.sections().values(), strict=True):
         k, power = file.table["k"], file.table["P"]
         if file.line_of_sight:
             raise InputError("it has a line of sight, but the model is in real space. Measure it without one.")
         if k.shape != first.table["k"].shape or not np.allclose(k, first.table["k"], 1e-4, equal_nan=True):
-            raise InputError(f"P_{name} is at other k than P_{data.spectrum}. Measure both in the same bins.")
+            raise InputError(f"P_{name} is at other k than P_{leader}. Measure both in the same bins.")
         if file is not first and np.array_equal(power, first.table["P"], equal_nan=True):
-            raise InputError(f"P_{name} repeats P_{data.spectrum}. Give its own file or columns in [data.{name}].")
+            raise InputError(f"P_{name} repeats P_{leader}. Give its own file or columns in [data.{name}].")
         box, redshift = agreed("the box", box, file.box, 1e-4), agreed("the redshift", redshift, file.redshift, 0.01)
         nbar = agreed(f"nbar of P_{name}", section.nbar, file.nbar, 0.02)
         if name == "gm" and "gg" in spectra and section.nbar is None:
@@ -145,8 +198,28 @@ def _combined(data: DataSection, files: dict[str, SpectrumFile]) -> SpectrumData
         spectra[name] = Spectrum(power, nbar=nbar, shot_noise=noise, sigma=file.table.get("sigma"))
     if redshift is None:
         raise InputError("data.redshift is missing, and the file does not state it. Add it.")
-    same = data.model_dump(include={"k_min", "k_max", "bin_average", "mocks", "mock_correction"})
-    bins = data.bins(first.table, box)
+    bins, cuts = data.bins(first.table, box), data.model_dump(include=_CUTS)
     return SpectrumData(
-        k=first.table["k"], empty=first.empty, spectra=spectra, redshift=redshift, box=box, bins=bins, **same
+        k=first.table["k"], empty=first.empty, spectra=spectra, redshift=redshift, box=box, bins=bins, **cuts
+    )
+
+
+def _blank(data: DataSection) -> SpectrumData:
+    """The bins of a synthetic vector that has no file. By default they are centred on the fundamental's multiples."""
+    if not data.synthetic:
+        raise InputError("data.file is missing. Add it, or a table [data.synthetic].")
+    if data.box is None or data.redshift is None:
+        raise InputError("a synthetic vector needs data.box and data.redshift. Add them.")
+    edges = data.bin_edges
+    bins = data.listed_bins(edges, MOST_BINS, data.box) if edges else Bins.even(data.box, MOST_FUNDAMENTALS)
+    bins = bins.subset(bins.low <= max(data.k_max, bins.low[0]))
+    spectra = {}
+    for name, section in data.sections().items():
+        nbar = data.nbar if name == "gm" else section.nbar
+        spectra[name] = Spectrum(
+            np.ones(len(bins.low)), nbar=nbar, shot_noise="included" if nbar or name != "mm" else "neglected"
+        )
+    cuts = data.model_dump(include=_CUTS)
+    return SpectrumData(
+        k=bins.mean_k, empty=bins.modes == 0, spectra=spectra, redshift=data.redshift, box=data.box, bins=bins, **cuts
     )

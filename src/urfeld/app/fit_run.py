@@ -5,23 +5,47 @@ from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Any
 
-from urfeld.app.config import build_prior, load_config
+from urfeld.app.config import load_config
 from urfeld.app.fit_config import FitConfig
-from urfeld.app.output import REPORT, RESULT, finished_result, input_hashes, require_free, write_result
-from urfeld.errors import InputError
+from urfeld.app.output import REPORT, RESULT, Files, finished_result, input_hashes, require_free, write_result
+from urfeld.errors import naming
 from urfeld.inference.priors import Normal, Prior, Uniform
-from urfeld.inference.sampler import Sampler
 from urfeld.io.results import fit_document
-from urfeld.io.writers import CHAIN_FILES, chain_files, stored_chains
+from urfeld.io.writers import arviz_file, chain_files, stored_chains
 from urfeld.progress import Track, silent
+from urfeld.spectrum.data import SpectrumData
 from urfeld.spectrum.fit import fit_spectrum, fitted_spectra
-from urfeld.spectrum.hybrid.emulator import hybrid_emulator
 from urfeld.spectrum.models import MODELS
 from urfeld.spectrum.parameters import with_defaults
+from urfeld.spectrum.result import SpectrumFit
 
 
 def _as_written(entry: Prior | str) -> Any:
     return {type(entry).__name__.lower(): list(astuple(entry))} if isinstance(entry, Uniform | Normal) else entry
+
+
+def fit_settings(config: FitConfig, data: SpectrumData) -> dict[str, Any]:
+    """The config with its defaults filled in."""
+    fitted, tabulated = fitted_spectra(data, config.model.name), bool(config.cosmology.linear_power)
+    parameters = with_defaults(config.priors(), MODELS[config.model.name], fitted, tabulated)
+    settings = config.model_dump(mode="json", exclude_none=True)
+    settings["sampler"] |= asdict(config.sampling())
+    if config.model.name != "hybrid":
+        settings["model"].setdefault("theory_error", 0.0)
+    written = {name: _as_written(entry) for name, entry in parameters.items()}
+    return settings | {"cosmology": config.cosmology.resolved(), "parameters": written}
+
+
+def fit_config(config: FitConfig, data: SpectrumData, track: Track = silent) -> SpectrumFit:
+    return fit_spectrum(
+        data,
+        config.cosmology.build(),
+        config.priors(),
+        **config.model_options(data.redshift),
+        sampler=config.sampling(),
+        projection=config.sampler.projection is not False,
+        track=track,
+    )
 
 
 def run_fit(
@@ -38,47 +62,20 @@ def run_fit(
     With `resume`, a finished run of the same settings and files is returned as it is.
     """
     config, out = load_config(Path(config_file), FitConfig, overrides), Path(out)
-    data, model = config.read_data(), config.model
-    try:
-        cosmology, sampler = config.cosmology.build(), Sampler(**config.sampler.model_dump(exclude_none=True))
-        given = {name: build_prior(name, entry) for name, entry in config.parameters.items()}
-        fitted = fitted_spectra(data, model.name)
-        parameters = with_defaults(given, MODELS[model.name], fitted, bool(config.cosmology.linear_power))
-    except InputError as error:
-        raise InputError(f"{config_file}: {error}") from error
-    settings = config.model_dump(mode="json", exclude_none=True) | {
-        "cosmology": config.cosmology.resolved(),
-        "sampler": asdict(sampler),
-        "parameters": {name: _as_written(entry) for name, entry in parameters.items()},
-    }
-    if model.name != "hybrid":
-        settings["model"].setdefault("theory_error", 0.0)
-    inputs = input_hashes(
-        config.data.files() | {"linear_power": config.cosmology.linear_power, "emulator": model.emulator}
-    )
+    data, inputs = config.read_data(), input_hashes(config.files())
+    with naming(config_file):
+        settings = fit_settings(config, data)
     if resume and not overwrite and (document := finished_result(out, settings, inputs)):
         return document
     require_free(out, overwrite or resume, (RESULT, REPORT, *(path.name for path in stored_chains(out))))
-    power = config.cosmology.table_at(data.redshift)
-    try:
-        fit = fit_spectrum(
-            data,
-            cosmology,
-            parameters,
-            model=model.name,
-            wiggles=model.wiggles,
-            power=power,
-            emulator=hybrid_emulator(model.emulator) if model.emulator else None,
-            sampler=sampler,
-            track=track,
-        )
-    except InputError as error:
-        raise InputError(f"{config_file}: {error}") from error
+    with naming(config_file):
+        fit = fit_config(config, data, track)
     from urfeld.app.fit_report import fit_report  # Matplotlib is slow to import, and a refusal need not wait for it
 
-    document = fit_document(fit, settings, inputs)
-    stored = write_result(out, document, chain_files(fit) | {REPORT: fit_report(fit, document)}, overwrite or resume)
+    document, chain = fit_document(fit, settings, inputs), fit.chain
+    files: Files = {**chain_files(chain, joined=True), **arviz_file(chain), REPORT: fit_report(fit, document)}
+    stored = write_result(out, document, files, overwrite or resume)
     for path in stored_chains(out):
-        if overwrite and path.name not in CHAIN_FILES:
+        if overwrite and path.name not in files:
             path.unlink()
     return stored

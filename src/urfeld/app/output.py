@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from urfeld.errors import InputError
-from urfeld.io.results import read_result, to_json
+from urfeld.io.results import Result, read_result, to_json
 from urfeld.store.atomic import write_atomically
 from urfeld.store.cache import content_hash
 
 RESULT, REPORT = "result.json", "report.html"
+Files = Mapping[str, str | bytes]
 
 
 def require_free(out: Path, overwrite: bool, names: Iterable[str] = (RESULT, REPORT)) -> None:
@@ -54,15 +55,15 @@ def input_hashes(files: Mapping[str, Path | None]) -> dict[str, Any]:
     return {role: {"file": str(path), "sha256": content_hash(path)} for role, path in found.items()}
 
 
-def write_files(out: Path, files: Mapping[str, str], overwrite: bool) -> None:
-    """Store a run's text files. The last one marks it as finished."""
+def write_files(out: Path, files: Files, overwrite: bool) -> None:
+    """Store a run's files. The last one marks it as finished."""
     require_free(out, overwrite, reversed(list(files)))  # again: another run may have finished meanwhile
     out.mkdir(parents=True, exist_ok=True)
-    write_atomically({out / name: text.encode() for name, text in files.items()})
+    write_atomically({out / name: text.encode() if isinstance(text, str) else text for name, text in files.items()})
 
 
-def write_result(out: Path, document: dict[str, Any], files: Mapping[str, str], overwrite: bool) -> dict[str, Any]:
+def write_result(out: Path, document: dict[str, Any], files: Files, overwrite: bool) -> Result:
     """Store a run with its other `files`, and return the result as it reads back."""
     content = to_json(document)
     write_files(out, {**files, RESULT: content}, overwrite)
-    return json.loads(content)
+    return Result(json.loads(content))

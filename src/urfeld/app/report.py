@@ -1,7 +1,6 @@
 """`report.html`: one page that needs no other file."""
 
 import json
-import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,17 +9,7 @@ from typing import Any
 import jinja2
 
 from urfeld.app.summaries import gravity_name
-from urfeld.inference.estimate import Estimate
-
-
-def with_error(estimate: Estimate) -> str:
-    """mean ± sigma, to two digits of sigma."""
-    if estimate.sigma <= 0:
-        return f"{estimate.mean:.4g}"
-    place = math.floor(math.log10(estimate.sigma)) - 1
-    exponent = 0 if -6 <= place <= 3 else math.floor(math.log10(max(abs(estimate.mean), estimate.sigma)))
-    mean, sigma = (f"{value / 10**exponent:.{max(0, exponent - place)}f}" for value in (estimate.mean, estimate.sigma))
-    return f"({mean} ± {sigma})e{exponent}" if exponent else f"{mean} ± {sigma}"
+from urfeld.inference.display import with_error
 
 
 def render(command: str, document: Mapping[str, Any], **content: Any) -> str:

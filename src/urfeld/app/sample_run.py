@@ -18,13 +18,13 @@ from urfeld.field.free.result import FieldPosterior, Reconstruction
 from urfeld.field.free.sample import reconstruct_field, sample_field
 from urfeld.io.mocks import read_facts, write_arrays
 from urfeld.io.results import read_result, sample_document
-from urfeld.io.writers import markov_chain_files, stored_chains, write_arviz
+from urfeld.io.writers import arviz_file, chain_files, stored_chains
 from urfeld.mesh.field import MeshField
 from urfeld.progress import Track, silent
 from urfeld.store.atomic import PARTIAL
 from urfeld.store.checkpoints import checkpoints_in
 
-FIELDS, ARVIZ, FIELDS_FORMAT = "fields.h5", "chains.nc", "urfeld-fields/1"
+FIELDS, FIELDS_FORMAT = "fields.h5", "urfeld-fields/1"
 _FIELD_FILES = re.compile(r"fields(-\d+)?\.h5")
 
 
@@ -60,13 +60,12 @@ def _store(
     from urfeld.app.sample_report import sample_report
 
     document = sample_document(found, settings, inputs)
-    files = {REPORT: sample_report(found, document)}
+    files: dict[str, Any] = {REPORT: sample_report(found, document)}
     out.mkdir(parents=True, exist_ok=True)
     (out / RESULT).unlink(missing_ok=True)  # that of a shorter run must not vouch for the new files
     write_arrays(out / FIELDS, found.fields, settings, **facts)
     if isinstance(found, FieldPosterior):
-        write_arviz(out / ARVIZ, found)
-        files |= markov_chain_files(found)
+        files |= chain_files(found.chain) | arviz_file(found.chain)
     for leftover in out.glob(PARTIAL):
         leftover.unlink(missing_ok=True)
     return write_result(out, document, files, overwrite=True)

@@ -58,10 +58,12 @@ def print_sample(result: dict[str, Any]) -> None:
 
 
 def print_fit(result: dict[str, Any], with_truth: bool = False) -> None:
-    from urfeld.app.report import with_error
+    from urfeld.inference.display import with_error
     from urfeld.inference.estimate import Estimate
 
     metrics, diagnostics = result["metrics"], result["diagnostics"]
+    if "synthetic" in result["settings"]["data"]:
+        print("A synthetic vector: ", end="")
     print(f"{metrics['n_bins']} bins up to k = {result['k'][-1]:.3g} h/Mpc; effective size {diagnostics['ess']:,.0f}")
     if result["converged"]:
         for name, estimate in result["parameters"].items():
@@ -73,6 +75,13 @@ def print_fit(result: dict[str, Any], with_truth: bool = False) -> None:
             print("  FoB {fob:.2f} (68 %: {fob_thresholds[0]:.2f}{}), FoM {fom:.3g}".format(projection, **metrics))
     else:
         print("  did not converge")
+
+
+def print_scan(result: dict[str, Any]) -> None:
+    print("{fits:,} fits: {computed:,} computed, {kept:,} kept, {failed:,} failed".format(**result["diagnostics"]))
+    for study, lines in result["answers"].items():
+        for line in [f"{study}:"] * bool(study and lines) + [f"  {line}" for line in lines]:
+            print(_plain(line))
 
 
 def print_measurement(found: "Measurement") -> None:

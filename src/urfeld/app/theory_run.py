@@ -12,7 +12,7 @@ from urfeld.app.config import CosmologySection, File, Number, Section, load_conf
 from urfeld.app.output import REPORT, input_hashes, is_finished_table, origin_notes, require_free, write_files
 from urfeld.app.theory_report import theory_report
 from urfeld.cosmology.linear import LinearPower, linear_power
-from urfeld.errors import InputError, require_choice
+from urfeld.errors import InputError, naming, require_choice
 from urfeld.io.results import versions
 from urfeld.io.writers import table_text
 from urfeld.spectrum.hybrid.emulator import hybrid_emulator
@@ -115,10 +115,8 @@ def run_theory(
     """
     config, out = load_config(Path(config_file), TheoryConfig, overrides), Path(out)
     require_free(out, overwrite or resume, (TABLE, REPORT))
-    try:
+    with naming(config_file):
         table, power = _compute(config)
-    except InputError as error:
-        raise InputError(f"{config_file}: {error}") from error
     data = config.data
     record = {
         "settings": config.model_dump(mode="json", exclude_none=True) | {"cosmology": config.cosmology.resolved()},

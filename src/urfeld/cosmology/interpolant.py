@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from urfeld.cosmology.foreign import PIVOT
 from urfeld.cosmology.growth import log_growth_since_matter_era
 from urfeld.cosmology.linear import linear_power
 from urfeld.cosmology.parameters import Cosmology
@@ -28,7 +29,6 @@ Ranges = Mapping[str, tuple[float, float]]
 
 _ANALYTIC, _LOGARITHMIC = ("n_s", "A_s"), ("h", "omega_c", "omega_b")
 _NEUTRINO_OFFSET = 1e-4  # eV; keeps the derivative finite at m_nu = 0
-_PIVOT = 0.05  # 1/Mpc
 _MOST_CAMB_CALLS, _MOST_GROWTH_NODES = 2000, 20_000
 
 
@@ -119,7 +119,7 @@ class LinearInterpolant:
         coordinates, tilt = frame.coordinates(values, xp), values["n_s"] - self.cosmology.n_s
         shape = shifted(self.shape(coordinates), frame.steps(values, xp), len(self.k))
         amplitude = xp.log(values["A_s"]) + (3 + tilt) * xp.log(values["h"]) + 2 * self.growth(coordinates)
-        power = xp.exp(shape[:, 0] + amplitude[:, None] + tilt[:, None] * np.log(self.k / _PIVOT))
+        power = xp.exp(shape[:, 0] + amplitude[:, None] + tilt[:, None] * np.log(self.k / PIVOT))
         return power, power * shape[:, 1]
 
 

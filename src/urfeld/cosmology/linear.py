@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
@@ -16,6 +17,7 @@ from urfeld.store.cache import cached_arrays
 _REFERENCE_A_S = 2e-9
 _K_RANGE = (1e-4, 10.0)  # h/Mpc
 _STRETCHED_ROWS = 1024
+_ONE_CAMB_CALL = threading.Lock()  # its Fortran has global state
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +115,8 @@ def _run_camb(cosmology: Cosmology, redshift: float) -> dict[str, np.ndarray]:
         redshifts=sorted({redshift, 0.0}, reverse=True), kmax=_K_RANGE[1] * cosmology.h, silent=True
     )
     try:
-        results = camb.get_results(settings)
+        with _ONE_CAMB_CALL:
+            results = camb.get_results(settings)
     except camb.CAMBError as error:
         raise InputError(f"CAMB cannot solve this cosmology ({error}); check its parameters.") from error
     k, _, power = results.get_linear_matter_power_spectrum("delta_nonu", "delta_nonu")

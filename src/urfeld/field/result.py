@@ -8,6 +8,7 @@ import numpy as np
 from urfeld.bias.model import ForwardModel
 from urfeld.field.diagnostics import ResidualPower
 from urfeld.field.estimator import BinnedEstimates
+from urfeld.inference.display import result_html
 from urfeld.inference.estimate import Estimate
 from urfeld.inference.quadrature import Curve
 
@@ -54,3 +55,6 @@ class FieldFit:
             for name in ("alpha", "sigma8")
         )
         return f"FieldFit({self.name}: {', '.join(shown)})"
+
+    def _repr_html_(self) -> str:
+        return result_html(self.name, self.parameters, self.metrics, self.warnings, self.converged)

@@ -94,7 +94,9 @@ def _run_chains(problem: Problem, advance: Advance, ess: float, most_calls: int,
     diagnostics = {"calls": calls, "autocorrelation_time": time * thin, "r_hat": r_hat}
     failures = tuple(failure for failure, passed in checks.items() if not passed)
     weights = np.full(len(unit), 1 / len(unit))
-    return Samples(problem.to_values(unit), weights, chi2, size, diagnostics=diagnostics, failures=failures)
+    return Samples(
+        problem.to_values(unit), weights, chi2, size, diagnostics=diagnostics, failures=failures, chains=_CHAINS
+    )
 
 
 def ensemble_sample(problem: Problem, peaks: Peaks, ess: float, most_calls: int, seed: int) -> Samples:

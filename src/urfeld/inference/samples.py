@@ -35,7 +35,10 @@ def pareto_shape(weights: np.ndarray) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """`points` (n, parameters) with `weights` that sum to 1. `failures` lists the sampler's checks that failed."""
+    """`points` (n, parameters) with `weights` that sum to 1. `failures` lists the sampler's checks that failed.
+
+    Points of Markov `chains` are ordered by step, and within a step by chain.
+    """
 
     points: np.ndarray
     weights: np.ndarray
@@ -45,6 +48,7 @@ class Samples:
     ln_z_error: float | None = None
     diagnostics: dict[str, Any] = field(default_factory=dict)
     failures: tuple[str, ...] = ()
+    chains: int | None = None
 
     @functools.cached_property
     def mean(self) -> np.ndarray:

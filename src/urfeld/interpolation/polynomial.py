@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 _HIGHEST_DEGREE = 63
+_MOST_COMPRESSED = 700  # terms; beyond, the decomposition costs more than a fit saves
 
 
 @functools.cache
@@ -47,11 +48,25 @@ class Polynomial:
     degrees: np.ndarray
     coefficients: np.ndarray
 
+    def _terms(self, points: Any) -> Any:
+        return _basis(self.degrees, (2 * points - (self.low + self.high)) / (self.high - self.low)).T
+
     def __call__(self, points: Any) -> Any:
         """Points (n, axes) give (n, ...). NumPy or JAX."""
-        basis = _basis(self.degrees, (2 * points - (self.low + self.high)) / (self.high - self.low))
-        flat = basis.T @ self.coefficients.reshape(len(self.degrees), -1)
+        flat = self._terms(points) @ self.coefficients.reshape(len(self.degrees), -1)
         return flat.reshape(len(points), *self.coefficients.shape[1:])
+
+    def compressed(self, tolerance: float) -> Callable[[np.ndarray], np.ndarray]:
+        """The same to about `tolerance`, through the few combinations of the terms that matter, if that is faster."""
+        matrix = self.coefficients.reshape(len(self.degrees), -1)
+        if len(matrix) > _MOST_COMPRESSED:
+            return self
+        squares, directions = np.linalg.eigh(matrix @ matrix.T)
+        mixing = np.ascontiguousarray(directions[:, squares > tolerance**2])
+        outputs = mixing.T @ matrix
+        if mixing.size + outputs.size > matrix.size:
+            return self
+        return lambda points: (self._terms(points) @ mixing @ outputs).reshape(-1, *self.coefficients.shape[1:])
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
         return {f"{name}_{field}": value for field, value in vars(self).items()}

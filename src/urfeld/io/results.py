@@ -1,5 +1,6 @@
 """`result.json`: what a command found, and all that reproduces it."""
 
+import functools
 import json
 import platform
 from dataclasses import asdict
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from urfeld.errors import InputError
+from urfeld.inference.display import html_table, result_html
+from urfeld.inference.estimate import Estimate
 from urfeld.io.files import reading
 
 if TYPE_CHECKING:
@@ -22,9 +25,14 @@ _CURVE_STRIDE = 20
 _SAMPLER_PACKAGES = {"nautilus": ("nautilus-sampler",), "emcee": ("emcee",), "metropolis": ("blackjax", "jax")}
 
 
+@functools.cache
+def _version(package: str) -> str:
+    return version(package)
+
+
 def versions(*packages: str) -> dict[str, str]:
     names = ("urfeld", "numpy", "scipy", "camb", *packages)
-    return {"python": platform.python_version()} | {name: version(name) for name in names}
+    return {"python": platform.python_version()} | {name: _version(name) for name in names}
 
 
 def _fit_entry(fit: "FieldFit") -> dict[str, Any]:
@@ -61,6 +69,15 @@ def field_document(fits: "list[FieldFit]", settings: dict[str, Any], inputs: dic
     }
 
 
+def _noise_scale(fit: "SpectrumFit") -> float | None:
+    """The k beyond which Poisson's noise exceeds the best fit's signal, if the data reach it."""
+    data = fit.likelihood.prediction.data
+    if "gg" not in fit.spectra:
+        return None
+    above = np.flatnonzero(fit.spectra["gg"].best_fit > 2 * data.spectra["gg"].poisson)
+    return float(data.k[above[-1] + 1]) if len(above) and above[-1] + 1 < len(data.k) else None
+
+
 def fit_document(fit: "SpectrumFit", settings: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:
     """The result of `urfeld fit`."""
     data, libraries = fit.likelihood.prediction.data, _SAMPLER_PACKAGES.get(settings["sampler"]["name"], ())
@@ -73,11 +90,13 @@ def fit_document(fit: "SpectrumFit", settings: dict[str, Any], inputs: dict[str,
         "diagnostics": fit.diagnostics,
         "warnings": fit.warnings,
         "settings": settings,
-        "seeds": {"sampler": settings["sampler"]["seed"]},
+        "seeds": {"sampler": settings["sampler"]["seed"]} | {"noise": settings["data"].get("noise_seed")},
         "inputs": inputs,
         "versions": versions(*libraries),
         "truth": fit.truth,
         "covariance": {"names": fit.names, "matrix": fit.samples.covariance},
+        "redshift": data.redshift,
+        "k_sn": _noise_scale(fit),
         "k": data.k,
         "modes": data.bins and data.bins.modes.astype(int),
         "spectra": {name: block._asdict() for name, block in fit.spectra.items()},
@@ -107,7 +126,18 @@ def to_json(document: dict[str, Any]) -> str:
     return json.dumps(document, indent=1, allow_nan=False, default=lambda value: np.asarray(value).tolist())
 
 
-def read_result(path: str | Path) -> dict[str, Any]:
+class Result(dict[str, Any]):
+    """The contents of a `result.json`. A notebook shows its summary."""
+
+    def _repr_html_(self) -> str:
+        name = f"urfeld {self['command']}"
+        if rows := self.get("verdicts"):
+            return html_table(name, list(rows[0]), [list(row.values()) for row in rows], self["warnings"])
+        estimates = {key: Estimate(**entry) for key, entry in self.get("parameters", {}).items()}
+        return result_html(name, estimates, self.get("metrics", {}), self["warnings"], self["converged"])
+
+
+def read_result(path: str | Path) -> Result:
     """A stored result, from its file or its folder."""
     path = Path(path) / "result.json" if Path(path).is_dir() else Path(path)
     with reading(path):
@@ -115,4 +145,4 @@ def read_result(path: str | Path) -> dict[str, Any]:
         found = document.get("format") if isinstance(document, dict) else None
         if found != FORMAT:
             raise InputError(f"its format is {found!r}, not '{FORMAT}'. If a later urfeld wrote it, upgrade.")
-    return document
+    return Result(document)

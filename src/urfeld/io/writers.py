@@ -1,32 +1,22 @@
 """Text tables that `numpy.loadtxt` reads, and chains that GetDist and ArviZ read."""
 
+import io
 import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from urfeld.inference.priors import Normal
+from urfeld.inference.chain import Chain, label
 from urfeld.io.spectra import POWER_FORMAT
-from urfeld.store.atomic import appearing_whole
 
 if TYPE_CHECKING:
-    from urfeld.field.free.result import FieldPosterior
     from urfeld.measure.bispectrum import Bispectrum
     from urfeld.measure.power import PowerSpectrum
-    from urfeld.spectrum.result import SpectrumFit
 
-CHAIN_FILES = ("chain.txt", "chain.paramnames", "chain.ranges", "chain.properties.ini")
 _CHAIN_FORMAT = "urfeld-chain/1"
-_LABELS = {
-    "omega_c": r"\omega_c", "omega_b": r"\omega_b", "m_nu": r"m_\nu", "w0": "w_0", "wa": "w_a", "b1": "b_1",
-    "b2": "b_2", "bG2": r"b_{\mathcal{G}_2}", "bGamma3": r"b_{\Gamma_3}", "c0": "c_0", "cs2": "c_s^2",
-    "alphaP1": r"\alpha_{P,1}", "alphaP2": r"\alpha_{P,2}", "alphaPm": r"\alpha_{P,m}", "chi2": r"\chi^2",
-    "alpha": r"\alpha", "sigma8": r"\sigma_8", "bao_scale": r"\beta_{\rm BAO}",
-    "b1L": "b_1^L", "b2L": "b_2^L", "bs2L": "b_{s^2}^L", "bLapL": r"b_{\nabla^2\delta}^L",
-}  # fmt: skip
 
 
 def stored_chains(folder: Path) -> list[Path]:
@@ -43,59 +33,41 @@ def table_text(format_name: str, notes: Sequence[str], columns: Mapping[str, np.
     return "".join(f"# {line}\n" for line in lines) + row * len(values) % tuple(values.ravel().tolist())
 
 
-def _label(name: str) -> str:
-    """In LaTeX."""
-    stem, _, index = name.partition("_")
-    return _LABELS.get(name, rf"{stem}_{{\rm {index.replace('_', ',')}}}" if len(index) > 1 else name)
-
-
-def _chain_text(weights: np.ndarray, log_posterior: np.ndarray, columns: Mapping[str, np.ndarray]) -> str:
-    first = {"weight": weights / weights.max(), "minus_log_posterior": -log_posterior}
-    return table_text(_CHAIN_FORMAT, ["The samples hold no burn-in."], first | dict(columns), digits=8)
-
-
-def _chain_notes(is_free: Mapping[str, bool], limits: Mapping[str, tuple[float, float]], kind: str) -> dict[str, str]:
-    contents = (
-        "".join(f"{name}{'' if free else '*'} {_label(name)}\n" for name, free in is_free.items()),
-        "".join(f"{name} {low!r} {high!r}\n".replace("inf", "N") for name, (low, high) in limits.items()),
-        f"burn_removed = T\nsampler = {kind}\n",
-    )
-    return dict(zip(CHAIN_FILES[1:], contents, strict=True))
-
-
-def chain_files(fit: "SpectrumFit") -> dict[str, str]:
-    """The tied parameters and chi2 are GetDist's derived ones."""
-    samples, likelihood, columns = fit.samples, fit.likelihood, fit.columns | {"chi2": fit.samples.chi2}
-    log_posterior = likelihood.problem.log_likelihood(samples.chi2) + likelihood.log_prior(samples.points)
-    free = likelihood.prediction.parameters.free
-    limits = {name: (prior.low, prior.high) for name, prior in free.items() if not isinstance(prior, Normal)}
-    kind = "mcmc" if samples.ln_z is None else "uncorrelated"
-    notes = _chain_notes({name: name in free for name in columns}, limits, kind)
-    return {CHAIN_FILES[0]: _chain_text(samples.weights, log_posterior, columns)} | notes
-
-
-def markov_chain_files(found: "FieldPosterior") -> dict[str, str]:
-    """A table for each chain. sigma8 is derived."""
-    files = _chain_notes({name: name != "sigma8" for name in found.chains}, found.limits, "mcmc")
-    for index, heights in enumerate(found.log_posterior):
-        columns = {name: draws[index] for name, draws in found.chains.items()}
-        files[f"chain_{index + 1}.txt"] = _chain_text(np.ones(len(heights)), heights, columns)
+def chain_files(chain: Chain, *, joined: bool = False) -> dict[str, str]:
+    """GetDist's files: a table for each Markov chain, or one for them all if they are `joined`."""
+    weights = np.ones(chain.log_posterior.shape) if chain.weights is None else chain.weights / chain.weights.max()
+    columns = {"weight": weights, "minus_log_posterior": -chain.log_posterior, **chain.columns}
+    parts: dict[str, Any] = {f"chain_{row + 1}.txt": row for row in range(len(weights))}
+    files = {
+        "chain.paramnames": "".join(f"{name}{'*' * (name in chain.derived)} {label(name)}\n" for name in chain.columns),
+        "chain.ranges": "".join(
+            f"{name} {low!r} {high!r}\n".replace("inf", "N") for name, (low, high) in chain.limits.items()
+        ),
+        "chain.properties.ini": f"burn_removed = T\nsampler = {chain.kind}\n",
+    }
+    for file, rows in ({"chain.txt": slice(None)} if joined else parts).items():
+        table = {name: draws[rows].ravel() for name, draws in columns.items()}
+        files[file] = table_text(_CHAIN_FORMAT, ["The samples hold no burn-in."], table, digits=8)
     return files
 
 
-def write_arviz(path: Path, found: "FieldPosterior") -> None:
-    """ArviZ's netCDF-4 file, which is HDF5 with named dimensions."""
+def arviz_file(chain: Chain) -> dict[str, bytes]:
+    """ArviZ's netCDF-4 file, which is HDF5 with named dimensions. Weighted draws have none."""
+    if chain.weights is not None:
+        return {}
     import h5netcdf
 
-    with appearing_whole(path) as stream, h5netcdf.File(stream, "w") as file:
+    stream = io.BytesIO()
+    with h5netcdf.File(stream, "w") as file:
         file.attrs["format"] = _CHAIN_FORMAT
-        for title, variables in (("posterior", found.chains), ("sample_stats", {"lp": found.log_posterior})):
+        for title, variables in (("posterior", chain.columns), ("sample_stats", {"lp": chain.log_posterior})):
             group = file.create_group(title)
-            group.dimensions = sizes = dict(zip(("chain", "draw"), found.log_posterior.shape, strict=True))
+            group.dimensions = sizes = dict(zip(("chain", "draw"), chain.log_posterior.shape, strict=True))
             for name, size in sizes.items():
                 group.create_variable(name, (name,), data=np.arange(size))
             for name, draws in variables.items():
                 group.create_variable(name, tuple(sizes), data=draws)
+    return {"chains.nc": stream.getvalue()}
 
 
 def power_text(spectrum: "PowerSpectrum", redshift: float | None, notes: Sequence[str]) -> str:

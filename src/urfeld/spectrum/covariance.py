@@ -30,6 +30,10 @@ class Errors:
         return np.sqrt(np.diagonal(self.matrix, axis1=-2, axis2=-1).T.ravel() + added)
 
     @functools.cached_property
+    def _factor(self) -> np.ndarray:
+        return np.linalg.cholesky(self.matrix)
+
+    @functools.cached_property
     def _added(self) -> tuple[np.ndarray, np.ndarray]:
         """The orthonormal directions in which the `rows` raise the whitened variance, and that variance."""
         assert self.rows is not None
@@ -50,8 +54,14 @@ class Errors:
         directions, variances = self._added
         return whitened + whitened @ directions.T * (variances**-0.5 - 1) @ directions
 
+    def colour(self, normal: np.ndarray) -> np.ndarray:
+        """From unit variables (spectra, bins) to a draw with the covariance of `matrix`."""
+        if self._factor.ndim == 3:
+            return np.einsum("bst,tb->sb", self._factor, normal)
+        return (self._factor @ normal.ravel()).reshape(normal.shape)
+
     def _by_matrix(self, rows: np.ndarray) -> np.ndarray:
-        factor = np.linalg.cholesky(self.matrix)
+        factor = self._factor
         if factor.ndim == 3:
             return np.einsum("bst,ntb->nsb", np.linalg.inv(factor), rows).reshape(len(rows), -1)
         from scipy.linalg import solve_triangular

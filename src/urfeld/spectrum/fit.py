@@ -17,11 +17,11 @@ from urfeld.inference.search import polish
 from urfeld.machine import in_parallel
 from urfeld.progress import Track, silent
 from urfeld.spectrum.data import SpectrumData
-from urfeld.spectrum.hybrid.emulator import HybridEmulator, hybrid_emulator
+from urfeld.spectrum.hybrid.emulator import HybridEmulator
 from urfeld.spectrum.likelihood import SpectrumLikelihood, iterated_likelihood
 from urfeld.spectrum.models import MODELS, require_own_options
 from urfeld.spectrum.parameters import resolve_parameters, with_defaults
-from urfeld.spectrum.prediction import predict, predict_hybrid
+from urfeld.spectrum.prediction import predict
 from urfeld.spectrum.result import SpectrumFit
 from urfeld.spectrum.verdict import edge_masses, metrics_of, projection_bias, warnings_of
 
@@ -68,10 +68,8 @@ def spectrum_likelihood(
             f"the cuts leave {len(data.k) * len(fitted)} bins, fewer than the {len(resolved.free)} free parameters. "
             "Raise k_max, or fix some parameters."
         )
-    if model == "hybrid":
-        return iterated_likelihood(predict_hybrid(data, fitted, resolved, emulator or hybrid_emulator()), seed)
     power = power and power.stretched(resolved.cosmology.bao_scale / cosmology.bao_scale, cosmology)
-    return iterated_likelihood(predict(data, fitted, resolved, wiggles, power, track), seed)
+    return iterated_likelihood(predict(data, fitted, resolved, wiggles, power, emulator, track), seed)
 
 
 def fit_spectrum(
@@ -84,6 +82,7 @@ def fit_spectrum(
     power: LinearPower | None = None,
     emulator: HybridEmulator | None = None,
     sampler: Sampler = Sampler(),  # noqa: B008
+    projection: bool = True,
     track: Track = silent,
 ) -> SpectrumFit:
     """The posterior of the `model` "eulerian", "hybrid" or "ratio".
@@ -91,7 +90,8 @@ def fit_spectrum(
     In `parameters` a number fixes, a prior frees and the name of a relation ties; those left out have the priors of
     Pezzotta et al. (2024), Table 3. `cosmology` has the fixed values, and the truth for the figure of bias. `power`
     is a linear spectrum at the data's redshift, to take the place of CAMB's; it fixes the cosmology.
-    `emulator` takes the place of the hybrid model's own.
+    `emulator` takes the place of the hybrid model's own. Without `projection`, the second run that gives the figure
+    of bias of a noiseless vector is left out.
     """
     likelihood = spectrum_likelihood(
         data,
@@ -109,10 +109,10 @@ def fit_spectrum(
     true_values = np.array(list(truth.values()))
     jobs: list[Callable[[], Any]] = [
         lambda: sampler.run(problem, likelihood.peaks),
-        lambda: projection_bias(problem, true_values, sampler.seed) if truth else None,
+        lambda: projection_bias(problem, true_values, sampler.seed) if truth and projection else None,
     ]
     with threadpool_limits(1, "blas"):  # the products are small, and the jobs have threads of their own
-        ((samples, projection),) = map(in_parallel, track([jobs], "Sampling"))
+        ((samples, noiseless),) = map(in_parallel, track([jobs], "Sampling"))
 
     heights = problem.log_likelihood(samples.chi2) + likelihood.log_prior(samples.points)
     peaks = polish(
@@ -126,7 +126,7 @@ def fit_spectrum(
             float(mean), float(np.sum(samples.weights * (drawn[name] - mean) ** 2) ** 0.5), float(best[name])
         )
 
-    metrics, edges = metrics_of(likelihood, samples, peaks, true_values, projection), edge_masses(likelihood, samples)
+    metrics, edges = metrics_of(likelihood, samples, peaks, true_values, noiseless), edge_masses(likelihood, samples)
     failures = [
         f"the sampler did not converge: {failure}. Raise max_calls, or narrow the priors."
         for failure in samples.failures

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from urfeld.bias.relations import with_ties
 from urfeld.errors import InputError
 from urfeld.inference.problem import Problem
-from urfeld.inference.search import Peaks, global_peaks, polish
+from urfeld.inference.search import Peaks, expansion, global_peaks, polish
 from urfeld.spectrum.covariance import Errors, errors_of, rough_power
 from urfeld.spectrum.prediction import Prediction
 
@@ -40,13 +41,13 @@ def build_problem(prediction: Prediction, errors: Errors) -> Problem:
         rows = [table[:, names_of_terms.index(term)] @ responses[name] for name, term in varying]
         return np.stack(rows + [with_fixed[:, None] * row for row in coordinates[-1 - len(fixed) : -1]], axis=1)
 
-    series = prediction.series
-    if series:
-        rows = whitened(series.coefficients, np.arange(len(series.degrees)) == 0)
+    series = None
+    if whole := prediction.series:
+        rows = whitened(whole.coefficients, np.arange(len(whole.degrees)) == 0)
         _, sizes, basis = np.linalg.svd(np.linalg.qr(rows.reshape(-1, len(target)), mode="r"), full_matrices=False)
         basis = basis[: max(1, np.count_nonzero(sizes > _UNSEEN))]
         offset = float(np.sum((target - basis @ target @ basis) ** 2))
-        series, target = replace(series, coefficients=rows @ basis.T), basis @ target
+        series, target = replace(whole, coefficients=rows @ basis.T).compressed(_UNSEEN), basis @ target
 
     def model(points: np.ndarray) -> np.ndarray:
         cosmologies, values = points[:, 0, :slow], parameters.values(points)
@@ -102,6 +103,23 @@ class SpectrumLikelihood:
         inside, values = self._is_emulated(unit), np.full(unit.shape[:-1], -np.inf)
         values[inside] = self.problem.log_likelihood(self.problem.chi2(unit[inside]))
         return values[()]
+
+    def given_table(self, table: np.ndarray, values: dict[str, float]) -> float:
+        """ln L for the terms of `Prediction.table_for`, and the `values` of the other free parameters."""
+        prediction = self.prediction
+        power = prediction.combined(table, with_ties(prediction.parameters.set | values))
+        residual = self.errors.whiten((prediction.measured - [power[name] for name in prediction.fitted])[None])
+        return float(self.problem.log_likelihood(np.sum(residual**2)))
+
+    @property
+    def best(self) -> np.ndarray:
+        """The posterior's peak."""
+        return self.problem.to_values(self.peaks.unit[0])
+
+    @property
+    def steps(self) -> np.ndarray:
+        """Each parameter's standard deviation at the peak while the others stay fixed."""
+        return self.problem.unit.scale / np.sqrt(np.diag(expansion(self.problem, self.peaks.unit[:1])[1][0]) + 3)
 
     def log_prior(self, points: Any) -> np.ndarray:
         """The normalised prior density's logarithm."""

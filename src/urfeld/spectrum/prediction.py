@@ -2,7 +2,8 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +13,12 @@ from urfeld.cosmology.parameters import Cosmology
 from urfeld.errors import InputError
 from urfeld.interpolation.local import stencils
 from urfeld.interpolation.polynomial import Polynomial, interpolate
-from urfeld.progress import Track
+from urfeld.progress import Track, silent
 from urfeld.spectrum.data import SpectrumData
 from urfeld.spectrum.emulator import ACCURACY, Emulator, build_emulator, table_of, term_sizes
-from urfeld.spectrum.hybrid.emulator import OVERREACH, HybridEmulator
+from urfeld.spectrum.hybrid.emulator import OVERREACH, HybridEmulator, hybrid_emulator
 from urfeld.spectrum.hybrid.restricted import Restricted
-from urfeld.spectrum.models import noise_terms
+from urfeld.spectrum.models import HYBRID, noise_terms
 from urfeld.spectrum.parameters import Parameters
 
 _MOST_STRETCHES = 200
@@ -70,9 +71,18 @@ class Prediction:
             return {"ratio": terms["gg"] | {"matter": spectra["mm"].power - spectra["mm"].poisson}}
         return terms
 
+    def table_for(self, cosmology: Cosmology, power: LinearPower | None, wiggles: str) -> np.ndarray:
+        """(terms, nodes) of any `cosmology`. The Eulerian model needs its linear spectrum."""
+        if isinstance(self.emulator, Restricted):
+            return replace(self.emulator, cosmology=cosmology, ranges={}).table(np.zeros((1, 0)))[0]
+        assert power
+        return table_of(power, self.nodes, cosmology, wiggles)
+
     def spectra(self, point: np.ndarray) -> dict[str, np.ndarray]:
         """The fitted spectra at one `point`, and what their Gaussian covariance needs besides."""
-        values, table = self.parameters.values(point), self.table(point[None, : len(self.parameters.ranges)])[0]
+        return self.combined(self.table(point[None, : len(self.parameters.ranges)])[0], self.parameters.values(point))
+
+    def combined(self, table: np.ndarray, values: dict[str, Any]) -> dict[str, np.ndarray]:
         varying, power = dict(zip(self.parameters.model.terms, table @ self.binning.T, strict=True)), {}
         for name in [*self.fitted, *["mm"] * ("gm" in self.fitted)]:
             terms = varying | self.fixed_terms[name]
@@ -119,7 +129,7 @@ def _binning(data: SpectrumData, k_limit: float = math.inf) -> tuple[np.ndarray,
     return nodes, binning
 
 
-def predict_hybrid(
+def _predict_hybrid(
     data: SpectrumData, fitted: list[str], parameters: Parameters, emulator: HybridEmulator
 ) -> Prediction:
     """For used `data`. The last bin's edge may lie a little past the emulator's range."""
@@ -132,9 +142,17 @@ def predict_hybrid(
 
 
 def predict(
-    data: SpectrumData, fitted: list[str], parameters: Parameters, wiggles: str, power: LinearPower | None, track: Track
+    data: SpectrumData,
+    fitted: list[str],
+    parameters: Parameters,
+    wiggles: str,
+    power: LinearPower | None,
+    hybrid: HybridEmulator | None,
+    track: Track = silent,
 ) -> Prediction:
     """For used `data`. `power` is a linear spectrum at its redshift, to take the place of CAMB's."""
+    if parameters.model is HYBRID:
+        return _predict_hybrid(data, fitted, parameters, hybrid or hybrid_emulator())
     nodes, binning = _binning(data)
     if power and parameters.ranges:
         series = _stretches(power, parameters.ranges["bao_scale"], nodes, parameters.cosmology, wiggles)

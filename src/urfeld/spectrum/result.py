@@ -1,11 +1,15 @@
 """What the fit of a spectrum returns."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from urfeld.inference.chain import Chain
+from urfeld.inference.display import result_html, with_error
 from urfeld.inference.estimate import Estimate
+from urfeld.inference.priors import Normal
 from urfeld.inference.samples import Samples
 from urfeld.spectrum.likelihood import SpectrumLikelihood
 
@@ -18,7 +22,7 @@ class FittedSpectrum(NamedTuple):
     best_fit: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class SpectrumFit:
     """`parameters` has the free ones and then the tied ones. `samples` has a column for each of `names`."""
 
@@ -43,6 +47,27 @@ class SpectrumFit:
         return {name: values[name] + np.zeros(len(self.samples.weights)) for name in self.parameters}
 
     @property
+    def chain(self) -> Chain:
+        """The tied parameters and chi2 are derived."""
+        samples, likelihood, free = self.samples, self.likelihood, self.likelihood.prediction.parameters.free
+        heights = likelihood.problem.log_likelihood(samples.chi2) + likelihood.log_prior(samples.points)
+        columns = {name: draws.reshape(-1, samples.chains or 1).T for name, draws in self.columns.items()}
+        return Chain(
+            columns | {"chi2": samples.chi2.reshape(-1, samples.chains or 1).T},
+            heights.reshape(-1, samples.chains or 1).T,
+            (*(name for name in columns if name not in free), "chi2"),
+            {name: (prior.low, prior.high) for name, prior in free.items() if not isinstance(prior, Normal)},
+            None if samples.chains else samples.weights[None],
+        )
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name} = {with_error(self.parameters[name])}" for name in self.truth or self.names[:2])
+        return f"SpectrumFit({shown if self.converged else 'did not converge'})"
+
+    def _repr_html_(self) -> str:
+        return result_html("Spectrum fit", self.parameters, self.metrics, self.warnings, self.converged)
+
+    @functools.cached_property
     def spectra(self) -> dict[str, FittedSpectrum]:
         model = self.likelihood.model([self.parameters[name].best for name in self.names])
         measured = self.likelihood.prediction.measured

@@ -17,9 +17,9 @@ from urfeld.field.free.problem import Problem, first_values, process_count
 from urfeld.field.free.warmup import STAGES, first_chain, warm, with_shared_frame
 from urfeld.inference.convergence import effective_draws, r_hat
 from urfeld.inference.kernels import Tally
-from urfeld.machine import worker_processes
 from urfeld.progress import Track
 from urfeld.store.checkpoints import load_checkpoint, save_checkpoint
+from urfeld.workers import Workers
 
 MOST_R_HAT = 1.05
 CHECKPOINT_SECONDS = 2.0
@@ -105,7 +105,8 @@ def run_chains(
             save_checkpoint(folder, new.stages + new.rounds, problem.identity, to_arrays(new))
             saved, due = new, start + max(CHECKPOINT_SECONDS, 50 * (time.monotonic() - start))  # 2 % of the time
 
-    with worker_processes(process_count(problem.options)) as run:
+    with Workers(process_count(problem.options)) as workers:
+        run = workers.in_order
         for each in _warm_up(problem, history, run, track):
             reached(each)
         assert history

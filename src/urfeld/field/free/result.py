@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from urfeld.bias.model import ForwardModel
+from urfeld.inference.chain import Chain
+from urfeld.inference.display import result_html
 from urfeld.inference.estimate import Estimate
 
 
@@ -61,6 +63,13 @@ class FieldPosterior(Reconstruction):
     def sigma8(self) -> Estimate:
         return self.parameters["sigma8"]
 
+    @property
+    def chain(self) -> Chain:
+        return Chain(self.chains, self.log_posterior, ("sigma8",), self.limits)
+
     def __repr__(self) -> str:
         found = f"sigma8 = {self.sigma8.mean:.3f} +- {self.sigma8.sigma:.3f}" if self.converged else "did not converge"
         return f"FieldPosterior({self.name}: {found})"
+
+    def _repr_html_(self) -> str:
+        return result_html(self.name, self.parameters, self.metrics, self.warnings, self.converged)

@@ -1,0 +1,1 @@
+"""`urfeld scan`: many fits, one table and one verdict."""

@@ -1,0 +1,93 @@
+"""The paper's findings on the Flagship study, and a scan of AbacusSummit: python validation/scan.py SHARED [PART ...]
+
+The scans go to build/, and resume there.
+"""
+
+import csv
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+from checks import run_parts
+from hybrid import DENSITIES
+
+import urfeld
+
+OUT = Path("build")
+
+
+def _rows(out):
+    with (out / "scan.csv").open() as stream:
+        return list(csv.DictReader(stream))
+
+
+def flagship(shared):
+    """Whether a finding is reproduced is a result. Only a missing fit fails."""
+    result = urfeld.run_scan(urfeld.example_config("flagship"), OUT / "flagship", resume=True)
+    yield f"{result['diagnostics']}, {result['warnings']}", result["converged"]
+    rows = _rows(OUT / "flagship")
+
+    def grid(study, model, column, samples=8):
+        """(samples, ..., k_max) flattened behind the first axis."""
+        values = [float(row[column]) for row in rows if (row["study"], row["model"]) == (study, model)]
+        return np.reshape(values, (samples, -1))
+
+    def span(values, digits=2):
+        return f"{np.min(values):.{digits}f} to {np.max(values):.{digits}f} (median {np.median(values):.{digits}f})"
+
+    truths = [sample["reference"] for sample in result["settings"]["samples"].values()]
+    for study, samples in (("fixed", 8), ("noisy", 4)):
+        for model in ("all free", "bG2 tied", "bGamma3 tied", "both tied"):
+            for name in ("b1", "alphaP1"):
+                truth = np.array([[entry[name][0]] for entry in truths[:samples]])
+                shift = grid(study, model, f"{name}_mean", samples) - truth
+                pulls = shift / grid(study, model, f"{name}_sigma", samples)
+                yield (
+                    f"{study}, {model}: {name} is off by {span(shift, 4)}, or {span(pulls)} sigma; {np.mean(shift > 0):.0%} high",
+                    True,
+                )
+            yield (
+                f"{study}, {model}: p_V {span(p_v := grid(study, model, 'p_v', samples))}; {np.mean(p_v < 6):.0%} under 6",
+                True,
+            )
+    free, tied = (grid("cosmology", model, "fom") for model in ("all free", "bGamma3 tied"))
+    yield f"FoM at 0.45 over that at 0.1, all free, by sample: {np.round(free[:, -1] / free[:, 0], 1)}", True
+    yield f"  with bGamma3 tied, over the same: {np.round(tied[:, -1] / free[:, 0], 1)}", True
+    yield (
+        f"FoM with bGamma3 tied over all free: {span(tied / free)}; by k_max {np.round(np.median(tied / free, 0), 2)}",
+        True,
+    )
+    for model in ("bGamma3 tied", "all free"):
+        merit, eta = (grid("volume", model, column).reshape(8, 8, 5) for column in ("fom", "eta"))
+        yield (
+            f"{model}: FoM goes as eta to the power {span(np.log(merit[..., -1] / merit[..., 0]) / np.log(eta[..., -1]))}",
+            True,
+        )
+    for line in result["answers"]["no_tides"] + result["answers"]["models"]:
+        yield line, True
+
+
+def abacus(shared):
+    """The number densities of the single box are estimates, so its noise has a wide prior."""
+    table = (shared / "cases/fit_abacus.toml").read_text().partition("[parameters]")[0]
+    (OUT / "abacus").mkdir(parents=True, exist_ok=True)
+    lines = [
+        table,
+        "[parameters]\nalphaP1 = { uniform = [-10.0, 10.0] }\n[scan]\ndata.k_max = [0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45]",
+        '[models]\n"all free" = {}\n"bGamma3 tied".parameters.bGamma3 = "coevolution"\nhybrid.model.name = "hybrid"',
+        f'[samples]\n"LRG, z = 0.5, mean of boxes".data.file = {json.dumps(str(shared / "data/spectra/abacus_lrg_ext/pk_gg_abacus_avg.txt"))}',
+    ]
+    for name, nbar in DENSITIES.items():
+        file = json.dumps(str(shared / f"data/spectra/desc_abacus/power_{name}.asdf"))
+        data = f'file = {file}, redshift = {name[-5:]}, nbar = {nbar}, shot_noise = "subtracted", bin_closed = "upper"'
+        lines.append(f'"{name}".data = {{ {data} }}')
+    (OUT / "abacus/scan.toml").write_text("\n".join(lines))
+    result = urfeld.run_scan(OUT / "abacus/scan.toml", OUT / "abacus", resume=True)
+    yield f"{result['diagnostics']}, {result['warnings']}", result["converged"]
+    for verdict in result["verdicts"]:
+        yield ", ".join(f"{value}" for value in list(verdict.values())[1:]), True
+
+
+if __name__ == "__main__":
+    sys.exit(run_parts([flagship, abacus], *sys.argv[1:]))
