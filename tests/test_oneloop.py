@@ -8,7 +8,7 @@ import urfeld
 from urfeld.bias.relations import BASES, with_ties
 from urfeld.interpolation.polynomial import interpolate
 from urfeld.spectrum import kernels
-from urfeld.spectrum.oneloop import BIAS_LOOPS
+from urfeld.spectrum.resummation import BIAS_LOOPS
 
 FLAGSHIP = urfeld.Cosmology.preset("pezzotta2024")
 BIAS = {"b1": 1.395, "b2": -0.95, "bG2": -0.15, "bGamma3": 0.31, "c0": 1.0, "alphaP1": 0.253, "alphaP2": 0.5}

@@ -112,15 +112,16 @@ def test_failures_stay_in_their_rows_and_names_stay_text(tmp_path, command):
         ('scan.data.k_max = [0.1, "a"]', "k_max = 'a' is not valid"),
         ("scan.data.k_max = []", "has no values"),
         ("scan.data.k_max = [0.001, 0.002]", "every fit is refused"),
-        ("data.k_max = 0.1\nscan.data.k_max = [0.2]", "both set and scanned"),
+        ("scan.sampler.seed = [1, 2]", "both set and scanned"),
         ('models.a = {}\nscan.models = ["b"]', "unknown model 'b'"),
         ("sacn.data.k_max = [0.1]", "Did you mean 'scan'"),
-        (f"scan = {{ data.noise_seed = {list(range(999))}, sampler.seed = {list(range(999))} }}", "over the limit"),
+        (f"scan = {{ data.noise_seed = {list(range(999))}, data.box = {list(range(999))} }}", "over the limit"),
     ],
     ids=range(8),
 )
 def test_a_bad_config_is_refused_and_leaves_nothing(tmp_path, command, text, message):
-    status, _, errors = command("scan", scan_file(tmp_path, text), "--out", tmp_path / "out", "--workers", 1)
+    options = "--out", tmp_path / "out", "--workers", 1, "--set=sampler.seed=1"
+    status, _, errors = command("scan", scan_file(tmp_path, text), *options)
     assert (status, message in errors, (tmp_path / "out").exists()) == (2, True, False), errors
 
 

@@ -33,8 +33,8 @@ def flagship(shared):
         values = [float(row[column]) for row in rows if (row["study"], row["model"]) == (study, model)]
         return np.reshape(values, (samples, -1))
 
-    def span(values, digits=2):
-        return f"{np.min(values):.{digits}f} to {np.max(values):.{digits}f} (median {np.median(values):.{digits}f})"
+    def span(values):
+        return f"{np.min(values):.2f} to {np.max(values):.2f} (median {np.median(values):.2f})"
 
     truths = [sample["reference"] for sample in result["settings"]["samples"].values()]
     for study, samples in (("fixed", 8), ("noisy", 4)):
@@ -42,15 +42,10 @@ def flagship(shared):
             for name in ("b1", "alphaP1"):
                 truth = np.array([[entry[name][0]] for entry in truths[:samples]])
                 shift = grid(study, model, f"{name}_mean", samples) - truth
-                pulls = shift / grid(study, model, f"{name}_sigma", samples)
-                yield (
-                    f"{study}, {model}: {name} is off by {span(shift, 4)}, or {span(pulls)} sigma; {np.mean(shift > 0):.0%} high",
-                    True,
-                )
-            yield (
-                f"{study}, {model}: p_V {span(p_v := grid(study, model, 'p_v', samples))}; {np.mean(p_v < 6):.0%} under 6",
-                True,
-            )
+                pulls, high = shift / grid(study, model, f"{name}_sigma", samples), np.mean(shift > 0)
+                yield f"{study}, {model}: {name} is off by {span(pulls)} sigma; {high:.0%} high", True
+            p_v = grid(study, model, "p_v", samples)
+            yield f"{study}, {model}: p_V {span(p_v)}; {np.mean(p_v < 6):.0%} under 6", True
     free, tied = (grid("cosmology", model, "fom") for model in ("all free", "bGamma3 tied"))
     yield f"FoM at 0.45 over that at 0.1, all free, by sample: {np.round(free[:, -1] / free[:, 0], 1)}", True
     yield f"  with bGamma3 tied, over the same: {np.round(tied[:, -1] / free[:, 0], 1)}", True
@@ -60,10 +55,8 @@ def flagship(shared):
     )
     for model in ("bGamma3 tied", "all free"):
         merit, eta = (grid("volume", model, column).reshape(8, 8, 5) for column in ("fom", "eta"))
-        yield (
-            f"{model}: FoM goes as eta to the power {span(np.log(merit[..., -1] / merit[..., 0]) / np.log(eta[..., -1]))}",
-            True,
-        )
+        powers = np.log(merit[..., -1] / merit[..., 0]) / np.log(eta[..., -1])
+        yield f"{model}: FoM goes as eta to the power {span(powers)}", True
     for line in result["answers"]["no_tides"] + result["answers"]["models"]:
         yield line, True
 
@@ -72,11 +65,13 @@ def abacus(shared):
     """The number densities of the single box are estimates, so its noise has a wide prior."""
     table = (shared / "cases/fit_abacus.toml").read_text().partition("[parameters]")[0]
     (OUT / "abacus").mkdir(parents=True, exist_ok=True)
+    mean = json.dumps(str(shared / "data/spectra/abacus_lrg_ext/pk_gg_abacus_avg.txt"))
     lines = [
         table,
-        "[parameters]\nalphaP1 = { uniform = [-10.0, 10.0] }\n[scan]\ndata.k_max = [0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45]",
+        "[parameters]\nalphaP1 = { uniform = [-10.0, 10.0] }",
+        "[scan]\ndata.k_max = [0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45]",
         '[models]\n"all free" = {}\n"bGamma3 tied".parameters.bGamma3 = "coevolution"\nhybrid.model.name = "hybrid"',
-        f'[samples]\n"LRG, z = 0.5, mean of boxes".data.file = {json.dumps(str(shared / "data/spectra/abacus_lrg_ext/pk_gg_abacus_avg.txt"))}',
+        f'[samples]\n"LRG, z = 0.5, mean of boxes".data.file = {mean}',
     ]
     for name, nbar in DENSITIES.items():
         file = json.dumps(str(shared / f"data/spectra/desc_abacus/power_{name}.asdf"))

@@ -99,7 +99,7 @@ class Likelihood(_BaseLikelihood):
 
     def initialize(self) -> None:
         config, self._likelihood = _fitted(self.config)
-        self._wiggles, self._needs_power = config.model.wiggles, config.model.name != "hybrid"
+        self._needs_power = config.model.name != "hybrid"
         self._last: tuple[Any, Any] = (None, None)
 
     def get_requirements(self) -> dict[str, Any]:
@@ -119,7 +119,7 @@ class Likelihood(_BaseLikelihood):
             )
         key = cosmology, power and power.power.tobytes()
         if key != self._last[0]:
-            self._last = key, prediction.table_for(cosmology, power, self._wiggles)
+            self._last = key, prediction.table_for(cosmology, power)
         return self._last[1]
 
     def logp(self, **values: Any) -> float:

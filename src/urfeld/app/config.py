@@ -7,7 +7,7 @@ import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
 
@@ -32,6 +32,7 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 File = Annotated[Path, AfterValidator(_beside_config)]
 Number = Annotated[float, Field(strict=True)]  # a whole number will do; true and "1" will not
+Multipoles = Annotated[list[Literal[0, 2, 4]], Field(min_length=1, max_length=3)]
 Config = TypeVar("Config", bound=Section)
 Fixed = TypeVar("Fixed", bound=float | str)
 

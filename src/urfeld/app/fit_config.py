@@ -8,15 +8,17 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, StrictBool, StrictInt, StrictStr
 
-from urfeld.app.config import CosmologySection, File, Number, PriorTable, Section, agreed, build_prior
+from urfeld.app.config import CosmologySection, File, Multipoles, Number, PriorTable, Section, agreed, build_prior
 from urfeld.cosmology.distances import shell_volume
 from urfeld.errors import InputError, require_choice, require_positive
 from urfeld.inference.sampler import Sampler
-from urfeld.io.spectra import SpectrumFile, read_covariance, read_spectrum
+from urfeld.io.bispectra import read_bispectrum
+from urfeld.io.spectra import SpectrumFile, read_covariance, read_matrix, read_spectrum
 from urfeld.measure.bins import MOST_FUNDAMENTALS, Bins
-from urfeld.spectrum.data import MOST_BINS, Spectrum, SpectrumData
+from urfeld.spectrum.data import MOST_BINS, Spectrum, SpectrumData, Window
 from urfeld.spectrum.hybrid.emulator import hybrid_emulator
 from urfeld.spectrum.models import SPECTRA
+from urfeld.spectrum.multipoles import NAMES as MULTIPOLES
 from urfeld.spectrum.synthetic import synthetic_data, with_noise
 
 _CUTS = {"k_min", "k_max", "bin_average", "mocks", "mock_correction"}
@@ -44,6 +46,20 @@ class SyntheticSection(Section):
     parameters: dict[str, Number | StrictStr] = Field(default_factory=dict)
 
 
+class WindowSection(Section):
+    file: File
+    k: File
+    multipoles: Multipoles
+
+    def read(self) -> Window:
+        return Window(read_matrix(self.file), read_matrix(self.k).ravel(), tuple(f"P{n}" for n in self.multipoles))
+
+
+class BispectrumSection(Section):
+    file: File
+    k_max: Number
+
+
 class DataSection(SpectrumSection):
     synthetic: SyntheticSection | None = None
     noise_seed: StrictInt | Literal[False] | None = None
@@ -51,6 +67,12 @@ class DataSection(SpectrumSection):
     use: Annotated[list[str], Field(min_length=1)] | None = None
     gm: SpectrumSection | None = None
     mm: SpectrumSection | None = None
+    multipoles: Multipoles | None = None
+    layout: tuple[str, ...] | None = None
+    window: WindowSection | None = None
+    fiducial: CosmologySection | None = None
+    alcock_paczynski: StrictBool | None = None
+    bispectrum: BispectrumSection | None = None
     redshift: Number | None = None
     box: Number | None = None
     k_min: Number = 0.0
@@ -73,6 +95,10 @@ class DataSection(SpectrumSection):
         if self.spectrum in others:
             raise InputError(f"[data] and [data.{self.spectrum}] both hold P_{self.spectrum}. Remove one of them.")
         sections = {self.spectrum: self} | others
+        if self.multipoles:
+            if others or self.spectrum != "gg":
+                raise InputError("data.multipoles are those of the galaxies alone. Remove the other spectra.")
+            sections = dict.fromkeys((f"P{order}" for order in sorted(self.multipoles)), self)
         for name in self.use or ():
             require_choice("spectrum in data.use", name, sections)
         return {name: section for name, section in sections.items() if name in (self.use or sections)}
@@ -82,9 +108,10 @@ class DataSection(SpectrumSection):
         return self.noise_seed is not None and self.noise_seed is not False
 
     def files(self) -> dict[str, Path | None]:
-        return {name: section.file or self.file for name, section in self.sections().items()} | {
-            "covariance": self.covariance
-        }
+        files = {name: section.file or self.file for name, section in self.sections().items()}
+        if self.window:
+            files |= {"window": self.window.file, "window_k": self.window.k}
+        return files | {"covariance": self.covariance, "bispectrum": self.bispectrum.file if self.bispectrum else None}
 
     def bins(self, table: dict[str, np.ndarray], box: float | None) -> Bins | None:
         """From `bin_edges`, or else from the file's columns."""
@@ -111,6 +138,7 @@ class DataSection(SpectrumSection):
 class ModelSection(Section):
     name: str = "eulerian"
     wiggles: str = "gaussian"
+    resummation: str | None = None
     theory_error: Number | None = None
     emulator: File | None = None
 
@@ -146,6 +174,7 @@ class FitConfig(Section):
         return {
             "model": model.name,
             "wiggles": model.wiggles,
+            "resummation": model.resummation,
             "power": self.cosmology.table_at(redshift),
             "emulator": emulator,
         }
@@ -156,6 +185,9 @@ class FitConfig(Section):
         for name, section in sections.items():
             if path := section.file or data.file:
                 columns = {role: column for role, column in section.columns.items() if column is not False}
+                if data.multipoles:
+                    own = {"P": columns[name]} if name in columns else {}
+                    columns = {role: column for role, column in columns.items() if role not in MULTIPOLES} | own
                 files[name] = read_spectrum(path, columns, name)
         if data.shell and data.volume is not None:
             raise InputError("data has both volume and shell. Keep one of them.")
@@ -163,9 +195,18 @@ class FitConfig(Section):
         volume = shell_volume(self.cosmology.build(), shell.area, *shell.redshifts) if shell else data.volume
         if data.rescaling and volume is None:
             raise InputError("data.rescaling leads towards data.volume or data.shell. Add one of them.")
+        others: dict[str, Any] = {
+            "theory_error": self.model.theory_error,
+            "layout": data.layout,
+            "window": data.window and data.window.read(),
+            "fiducial": data.fiducial and data.fiducial.build(),
+            "alcock_paczynski": data.alcock_paczynski is not False,
+            "bispectrum": data.bispectrum and read_bispectrum(data.bispectrum.file),
+            "bispectrum_k_max": data.bispectrum and data.bispectrum.k_max,
+        }
         try:
             found = _combined(data, files) if len(files) == len(sections) else _blank(data)
-            found = replace(found, covariance=covariance, volume=volume, theory_error=self.model.theory_error).used()
+            found = replace(found, covariance=covariance, volume=volume, **others).used()
         except InputError as error:
             names = dict.fromkeys(str(file) for file in data.files().values() if file)
             raise InputError(f"{', '.join(names) or 'data'}: {error}") from error
@@ -183,8 +224,8 @@ def _combined(data: DataSection, files: dict[str, SpectrumFile]) -> SpectrumData
     box, redshift, spectra = data.box, data.redshift, {}  # type: ignore[var-annotated]
     for (name, file), section in zip(files.items(), data.sections().values(), strict=True):
         k, power = file.table["k"], file.table["P"]
-        if file.line_of_sight:
-            raise InputError("it has a line of sight, but the model is in real space. Measure it without one.")
+        if file.line_of_sight and not data.multipoles:
+            raise InputError("it has a line of sight, so it is in redshift space. Set data.multipoles, such as [0, 2].")
         if k.shape != first.table["k"].shape or not np.allclose(k, first.table["k"], 1e-4, equal_nan=True):
             raise InputError(f"P_{name} is at other k than P_{leader}. Measure both in the same bins.")
         if file is not first and np.array_equal(power, first.table["P"], equal_nan=True):

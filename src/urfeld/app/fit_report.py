@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from urfeld.app.corner import corner_plot
@@ -11,17 +12,22 @@ from urfeld.spectrum.result import SpectrumFit
 
 
 def best_fit_and_residuals(fit: SpectrumFit) -> Figure:
-    k, spectra = fit.likelihood.prediction.data.k, fit.spectra
+    spectra = fit.spectra
     figure, panels = new_figure(len(spectra), 2, 0.5 + 2.8 * len(spectra), hspace=0.4)
     for (name, (measured, sigma, model)), left, right in zip(spectra.items(), panels[::2], panels[1::2], strict=True):
-        left.vlines(k, k * (measured - sigma), k * (measured + sigma), color=BLUE, linewidth=0.7)
-        left.plot(k, k * measured, ".", color=BLUE, markersize=3)
-        left.plot(k, k * model, color=ORANGE, linewidth=1)
-        left.set(xlabel="k [h/Mpc]", ylabel="k P(k) [(Mpc/h)²]")
-        title(left, f"P_{'gg' if name == 'ratio' else name} and the best fit")
+        data = fit.likelihood.prediction.data
+        x, scale, labels = data.k, data.k, ("k [h/Mpc]", "k P(k) [(Mpc/h)²]")
+        if name == "B" and data.bispectrum:
+            x, scale = np.arange(len(model)), data.bispectrum.k.prod(axis=1)
+            labels = "bin of triangles", "k1 k2 k3 B [(Mpc/h)³]"
+        left.vlines(x, scale * (measured - sigma), scale * (measured + sigma), color=BLUE, linewidth=0.7)
+        left.plot(x, scale * measured, ".", color=BLUE, markersize=3)
+        left.plot(x, scale * model, color=ORANGE, linewidth=1)
+        left.set(xlabel=labels[0], ylabel=labels[1])
+        title(left, f"{'P_gg' if name == 'ratio' else 'P_' * name.islower() + name} and the best fit")
         right.axhspan(-1, 1, color=GREY, alpha=0.15, linewidth=0)
-        right.plot(k, (measured - model) / sigma, ".", color=BLUE, markersize=4)
-        right.set(xlabel="k [h/Mpc]", ylabel="(data - model) / error")
+        right.plot(x, (measured - model) / sigma, ".", color=BLUE, markersize=4)
+        right.set(xlabel=labels[0], ylabel="(data - model) / error")
         title(right, "Residuals")
         for panel in (left, right):
             panel.locator_params(nbins=5)

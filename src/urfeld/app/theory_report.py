@@ -12,16 +12,22 @@ from urfeld.cosmology.linear import LinearPower
 from urfeld.cosmology.parameters import Cosmology
 from urfeld.cosmology.sampling import split_on_grid
 from urfeld.cosmology.wiggles import SPLITS
+from urfeld.spectrum import multipoles
 from urfeld.spectrum.models import HYBRID
-from urfeld.spectrum.oneloop import BIAS_LOOPS
+from urfeld.spectrum.resummation import BIAS_LOOPS
 
 
 def _spectrum_and_terms(table: dict[str, np.ndarray]) -> Figure:
     ordered = {name: values[np.argsort(table["k"])] for name, values in table.items()}
     k, style = ordered["k"], ".-" if len(table["k"]) < 20 else "-"
     figure, (left, right) = new_figure(1, 2, 4.0)
-    matter, *terms = ("linear", "b1b1", *BIAS_LOOPS) if "linear" in table else HYBRID.terms
-    for name in ("P", matter):
+    spectra: list[str] = [name for name in ("P", "P0", "P2", "P4") if name in table]
+    if "P" in table:
+        matter, *terms = ("linear", "b1b1", *BIAS_LOOPS) if "linear" in table else HYBRID.terms
+        spectra.append(matter)
+    else:
+        matter, terms = "linear", [f"{name}_{spectra[0][1]}" for name in multipoles.TERMS[:-3]]
+    for name in spectra:
         left.plot(k, k * ordered[name], style, label=name)
     for name in terms:
         right.plot(k, k * ordered[name], style if "lap" not in name else ":", label=name, linewidth=1)

@@ -3,21 +3,23 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, StrictInt, StrictStr
 
-from urfeld.app.config import CosmologySection, File, Number, Section, load_config
+from urfeld.app.config import CosmologySection, File, Multipoles, Number, Section, load_config
 from urfeld.app.output import REPORT, input_hashes, is_finished_table, origin_notes, require_free, write_files
 from urfeld.app.theory_report import theory_report
-from urfeld.cosmology.linear import LinearPower, linear_power
+from urfeld.cosmology.linear import LinearPower, linear_power, with_primordial_amplitude
 from urfeld.errors import InputError, naming, require_choice
 from urfeld.io.results import versions
 from urfeld.io.writers import table_text
+from urfeld.spectrum.eulerian import PRIMORDIAL
 from urfeld.spectrum.hybrid.emulator import hybrid_emulator
 from urfeld.spectrum.models import MODELS, SPECTRA, model_power, require_own_options
 from urfeld.spectrum.oneloop import OneLoop
+from urfeld.spectrum.recipe import Recipe
 
 TABLE = "theory.txt"
 _MOST_POINTS = {"fftlog": 100_000, "quadrature": 5000}
@@ -31,6 +33,10 @@ _TERMS = {
         "et al. (2024), P_gg = 1_1 + 2 b1L 1_d + b1L^2 d_d + ... + bLapL^2 lap_lap"
     ),
 }
+_OF_MULTIPOLES = (
+    "A term is named after what multiplies it, and then its multipole: P2 = 1_2 + b1 b1_2 + b1^2 b1b1_2 + ... + c4 c4_2,\n"
+    "plus the multipole of (1 + alphaP1 + alphaP2 k^2 + alphaP3 k^2 mu^2) / nbar"
+)
 _NOISE = " + (1 + alphaP1 + alphaP2 k^2) / nbar"
 
 
@@ -45,6 +51,8 @@ class DataSection(Section):
     redshift: Number
     k: Range | Annotated[list[Number], Field(min_length=1)]
     spectrum: str = "gg"
+    multipoles: Multipoles | None = None
+    fiducial: CosmologySection | None = None
     nbar: Number | None = None
     shot_noise: str = "included"
 
@@ -67,6 +75,7 @@ class ModelSection(Section):
     name: str = "eulerian"
     wiggles: str = "gaussian"
     loops: str = "fftlog"
+    resummation: str | None = None
     emulator: File | None = None
 
 
@@ -77,14 +86,45 @@ class TheoryConfig(Section):
     parameters: dict[str, Number | StrictStr] = Field(default_factory=dict)
 
 
+def _eulerian_terms(config: TheoryConfig, power: LinearPower, k: np.ndarray, f: Any) -> dict[str, np.ndarray]:
+    data, model, cosmology = config.data, config.model, config.cosmology.build()
+    loops = OneLoop(power.k, k, cosmology, wiggles=model.wiggles, loops=model.loops, resummation=model.resummation)
+    if f is not None and not (isinstance(f, float) and 0 <= f <= 3):
+        raise InputError(f"parameters.f is {f!r}. Give a growth rate from 0 to 3, or leave it to the cosmology.")
+    recipe = Recipe(
+        k,
+        data.redshift,
+        model.wiggles,
+        model.resummation or ("outside" if data.multipoles else "inside"),
+        bool(data.multipoles),
+        data.fiducial.build() if data.fiducial else None,
+        f,
+        primordial=bool(config.parameters.keys() & set(PRIMORDIAL)),
+    )
+    terms = (
+        loops.multipoles(power.power, *recipe.background(cosmology)) if data.multipoles else loops.terms(power.power)
+    )
+    if recipe.primordial:
+        table = recipe.table(power, with_primordial_amplitude(cosmology))
+        shape = np.shape(terms["b1b2"])
+        terms |= {name: row.reshape(shape) for name, row in zip(recipe.terms, table, strict=True) if "phi" in name}
+    return terms
+
+
 def _compute(config: TheoryConfig) -> tuple[dict[str, np.ndarray], LinearPower | None]:
     data, model, cosmology = config.data, config.model, config.cosmology.build()
     require_choice("model.name", model.name, _TERMS)
     require_choice("model.loops", model.loops, _MOST_POINTS)
     require_choice("data.shot_noise", data.shot_noise, ("included", "subtracted"))
     require_choice("data.spectrum", data.spectrum, SPECTRA)
-    for name, value in config.parameters.items():
-        require_choice(f"parameter of P_{data.spectrum}", name, MODELS[model.name].parameters[data.spectrum])
+    kind, given = "multipoles" if data.multipoles else data.spectrum, dict(config.parameters)
+    if data.multipoles and (model.name, data.spectrum) != ("eulerian", "gg"):
+        raise InputError("only the galaxies of the Eulerian model have multipoles. Remove data.multipoles.")
+    if data.fiducial and not data.multipoles:
+        raise InputError("data.fiducial distorts the multipoles alone. Add data.multipoles, or remove it.")
+    optional = PRIMORDIAL * (model.name == "eulerian" and kind != "mm") + ("f",) * bool(data.multipoles)
+    for name, value in given.items():
+        require_choice(f"parameter of P_{data.spectrum}", name, MODELS[model.name].parameters[kind] + optional)
         if not isinstance(value, str) and abs(value) > 1e12:
             raise InputError(f"parameters.{name} is {value:g}. Check it; no bias is so large.")
     k = data.wavenumbers(_MOST_POINTS[model.loops])
@@ -94,11 +134,16 @@ def _compute(config: TheoryConfig) -> tuple[dict[str, np.ndarray], LinearPower |
         terms = hybrid_emulator(model.emulator).terms(cosmology, data.redshift, k)
     else:
         power = power or linear_power(cosmology, data.redshift)
-        terms = OneLoop(power.k, k, cosmology, wiggles=model.wiggles, loops=model.loops).terms(power.power)
-    total = model_power(MODELS[model.name], terms, k, config.parameters, data.spectrum, data.nbar)
-    if data.shot_noise == "subtracted" and data.nbar and data.spectrum != "gm":
-        total = total - 1 / data.nbar
-    return {"k": k, "P": total} | terms, power
+        terms = _eulerian_terms(config, power, k, given.pop("f", None))
+    total = model_power(MODELS[model.name], terms, k, given, kind, data.nbar)
+    poisson = (data.shot_noise == "subtracted" and data.spectrum != "gm") / (data.nbar or np.inf)
+    if not data.multipoles:
+        return {"k": k, "P": total - poisson} | terms, power
+    total[0] -= poisson
+    columns = {f"P{order}": total[order // 2] for order in data.multipoles}
+    return {"k": k} | columns | {
+        f"{name}_{n}": rows[n // 2] for n in data.multipoles for name, rows in terms.items()
+    }, power
 
 
 def run_theory(
@@ -126,8 +171,9 @@ def run_theory(
         return table
     record["versions"] = versions()
     noise = f"Poisson's 1 / nbar is {data.shot_noise}" if data.nbar and data.spectrum != "gm" else "it has no 1 / nbar"
-    summary = f"P is P_{data.spectrum} at z = {data.redshift:g}; {noise}. k is in h/Mpc, and P in (Mpc/h)^3."
-    notes = [summary, _TERMS[config.model.name] + _NOISE, *origin_notes(record)]
+    what = "The multipoles of P_gg" if data.multipoles else f"P is P_{data.spectrum}"
+    summary = f"{what} at z = {data.redshift:g}; {noise}. k is in h/Mpc, and P in (Mpc/h)^3."
+    notes = [summary, _OF_MULTIPOLES if data.multipoles else _TERMS[config.model.name] + _NOISE, *origin_notes(record)]
     report = theory_report(table, power, config.cosmology.build(), summary, record)
     write_files(out, {REPORT: report, TABLE: table_text("urfeld-theory/1", notes, table)}, overwrite or resume)
     return table

@@ -11,6 +11,7 @@ from typing import Any
 from urfeld.errors import InputError, require_choice
 
 Biases = Mapping[str, Any]
+DELTA_C = 1.686
 
 # In the order in which they can be applied: a tie reads only biases that are not tied after it.
 TIES: dict[str, dict[str, Callable[[Biases], Any]]] = {
@@ -23,6 +24,7 @@ TIES: dict[str, dict[str, Callable[[Biases], Any]]] = {
         "halo": lambda b: 0.412 - 2.143 * b["b1"] + 0.929 * b["b1"] ** 2 + 0.008 * b["b1"] ** 3 + 4 / 3 * b["bG2"],
     },
     "bGamma3": {"coevolution": lambda b: -(b["b1"] - 1) / 6 - 2.5 * b["bG2"]},  # Eq. 36
+    "b_phi": {"universality": lambda b: 2 * DELTA_C * (b["b1"] - 1)},
 }
 
 BASES = {

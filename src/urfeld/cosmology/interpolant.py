@@ -7,7 +7,7 @@ is cheap, and is interpolated on many more nodes.
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from urfeld.cosmology.foreign import PIVOT
 from urfeld.cosmology.growth import log_growth_since_matter_era
-from urfeld.cosmology.linear import linear_power
+from urfeld.cosmology.linear import LinearPower, linear_power
 from urfeld.cosmology.parameters import Cosmology
 from urfeld.cosmology.sampling import split_on_grid
 from urfeld.errors import InputError, require_choice
@@ -158,3 +158,35 @@ def build_interpolant(
             "Narrow them, or fix a parameter."
         )
     return LinearInterpolant(cosmology, ranges, k, of_shape, of_growth)
+
+
+def sigma8_over(cosmology: Cosmology, ranges: Ranges) -> Callable[[Mapping[str, np.ndarray]], np.ndarray]:
+    """sigma8 today, to about 5e-4, from arrays of A_s and of the other parameters in `ranges`."""
+    frame = _Frame(
+        cosmology.changed(A_s=1e-9, sigma8=None), {n: r for n, r in ranges.items() if n != "bao_scale"}, np.zeros(0)
+    )
+    tilts = np.array(ranges.get("n_s", (cosmology.n_s - 0.1, cosmology.n_s + 0.1)))
+
+    def logarithms(points: np.ndarray) -> np.ndarray:
+        """The tilt takes no new call of CAMB."""
+        found = []
+        for *point, n_s in points.tolist():
+            trial = frame.cosmology_at(np.array(point))
+            table = linear_power(trial)
+            tilted = LinearPower(table.k, table.power * (table.k * trial.h / PIVOT) ** (n_s - trial.n_s))
+            found.append(math.log(table.sigma8 * tilted.sigma(8.0) / table.sigma(8.0)))
+        return np.array(found)
+
+    ends = np.sort([frame.coordinates(frame.corner(**dict.fromkeys(ranges, end)), np) for end in (0, 1)], axis=0)
+    low, high = np.column_stack([ends, tilts])
+    series = interpolate(logarithms, low, high, 2e-3, _MOST_CAMB_CALLS)
+    if series is None:
+        raise InputError(f"the priors on {', '.join(ranges)} are too wide to interpolate sigma8. Narrow them.")
+
+    def sigma8(given: Mapping[str, np.ndarray]) -> np.ndarray:
+        values = {name: given.get(name, getattr(cosmology, name)) + 0 * given["A_s"] for name in PARAMETERS}
+        return np.exp(series(np.column_stack([frame.coordinates(values, np), values["n_s"]]))) * np.sqrt(
+            values["A_s"] / 1e-9
+        )
+
+    return sigma8

@@ -1,5 +1,6 @@
 """Interpolation by the polynomial through the nearest few nodes, as a fixed linear map."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,21 @@ def interpolation_matrix(nodes: np.ndarray, targets: np.ndarray, points: int = P
     indices, weights = stencils(nodes, targets, points)
     starts = points * np.arange(len(targets) + 1)
     return csr_array((weights.ravel(), indices.ravel(), starts), shape=(len(targets), len(nodes)))
+
+
+@functools.cache
+def _from_powers(points: int) -> np.ndarray:
+    return np.linalg.inv(np.vander(np.arange(points) - (points // 2 - 1.0), increasing=True))
+
+
+def at_places(rows: np.ndarray, places: np.ndarray, points: int = POINTS) -> np.ndarray:
+    """`rows` (n, nodes, columns) on an even grid, read at `places` (n, ...) within it: (n, ..., columns)."""
+    count, size, columns = rows.shape
+    nearest = places.astype(int)
+    weights = np.vander((places - nearest).ravel(), points, increasing=True) @ _from_powers(points)
+    first = nearest.reshape(count, -1) + (size * np.arange(count)[:, None] - (points // 2 - 1))
+    around = rows.reshape(-1, columns).take(first.reshape(-1, 1) + np.arange(points), axis=0)
+    return (weights[:, None] @ around).reshape(*places.shape, columns)
 
 
 def shifted(values: Any, steps: Any, size: int) -> Any:

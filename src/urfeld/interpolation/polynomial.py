@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-_HIGHEST_DEGREE = 63
+_HIGHEST_DEGREE, _PROBES = 63, 128
 _MOST_COMPRESSED = 700  # terms; beyond, the decomposition costs more than a fit saves
 
 
@@ -114,3 +114,17 @@ def interpolate(
         large = (np.abs(errors) > tolerance).reshape(len(terms), -1).any(axis=1)
         terms = _children({term for term, matters in zip(terms, large, strict=True) if matters})
     return polynomial
+
+
+def checked_series(
+    function: Callable[[np.ndarray], np.ndarray],
+    low: np.ndarray,
+    high: np.ndarray,
+    tolerance: np.ndarray,
+    most_error: np.ndarray,
+    most_terms: int,
+) -> Polynomial | None:
+    """As `interpolate`, but also None if it is off by `most_error` at any of many points near the edges."""
+    series = interpolate(function, low, high, tolerance, most_terms)
+    points = low + (high - low) * np.random.default_rng(0).beta(0.3, 0.3, (_PROBES, len(low)))
+    return series if series and (abs(series(points) - function(points)) < most_error).all() else None

@@ -72,9 +72,9 @@ def field_document(fits: "list[FieldFit]", settings: dict[str, Any], inputs: dic
 def _noise_scale(fit: "SpectrumFit") -> float | None:
     """The k beyond which Poisson's noise exceeds the best fit's signal, if the data reach it."""
     data = fit.likelihood.prediction.data
-    if "gg" not in fit.spectra:
+    if (name := fit.likelihood.prediction.fitted[0]) not in ("gg", "P0"):
         return None
-    above = np.flatnonzero(fit.spectra["gg"].best_fit > 2 * data.spectra["gg"].poisson)
+    above = np.flatnonzero(fit.spectra[name].best_fit > 2 * data.spectra[name].poisson)
     return float(data.k[above[-1] + 1]) if len(above) and above[-1] + 1 < len(data.k) else None
 
 
@@ -98,6 +98,7 @@ def fit_document(fit: "SpectrumFit", settings: dict[str, Any], inputs: dict[str,
         "redshift": data.redshift,
         "k_sn": _noise_scale(fit),
         "k": data.k,
+        **({"triangles": data.bispectrum.k} if data.bispectrum else {}),
         "modes": data.bins and data.bins.modes.astype(int),
         "spectra": {name: block._asdict() for name, block in fit.spectra.items()},
     }

@@ -28,8 +28,11 @@ _NAMES = {
     "sigma": (),  # only when it is asked for
 }
 _OF_A_SPECTRUM = {name: (f"p{name}", f"pk{name}") for name in ("gg", "gm", "mm")}
+_MULTIPOLES = {f"P{order}": tuple(f"{stem}{order}" for stem in ("p", "pk", "power", "pell")) for order in (0, 2, 4)}
 _EXPECTED = [
-    name for names in (*_NAMES.values(), *_OF_A_SPECTRUM.values(), ("sigma", "error", "err")) for name in names
+    name
+    for names in (*_NAMES.values(), *_OF_A_SPECTRUM.values(), *_MULTIPOLES.values(), ("sigma", "error", "err"))
+    for name in names
 ]
 _WITHOUT_H = re.compile(r"(?<!h/)(?<!h )(?<!h\^-1 )(?<!h\^-1)mpc(?!.*h)", re.IGNORECASE)
 _NOT_A_POWER = re.compile(r"log|ln|delta|kp|k\dp|sig|err|.*modes|nk$|pk?(gg|gm|mm)$")
@@ -78,7 +81,11 @@ def _named_place(table: Table, *preferences: tuple[str, ...]) -> int | None:
 def _places(table: Table, columns: Columns, spectrum: str | None) -> dict[str, int]:
     """Those that the user names, then those with usual names; k and P may also go by their order."""
     places = {role: column_place(table, column) for role, column in columns.items()}
-    own = [_OF_A_SPECTRUM[name] for name in ([spectrum] if spectrum else _OF_A_SPECTRUM)]
+    own = [(_OF_A_SPECTRUM | _MULTIPOLES)[name] for name in ([spectrum] if spectrum else _OF_A_SPECTRUM)]
+    if spectrum in _MULTIPOLES and "P" not in places and _named_place(table, *own, ("p",) * (spectrum == "P0")) is None:
+        raise InputError(
+            f"no column is named {spectrum}. Say which it is, as in columns = {{ k = 0, P0 = 1, P2 = 2 }}."
+        )
     for role, names in _NAMES.items():
         found = _named_place(table, *(own if role == "P" else []), names[:1], names)
         free = [place for place in range(len(table.names)) if place not in places.values()]
@@ -125,6 +132,10 @@ def _own(text: TextTable, table: Table, columns: Columns, spectrum: str | None) 
     if spectrum == "gm" and not is_cross:
         raise InputError("it holds an auto spectrum, not P_gm. Measure with --cross.")
     default = {"gg": "P_11", "mm": "P_22"}.get(spectrum or "", "P") if is_cross else "P"
+    if spectrum in _MULTIPOLES:
+        if is_cross or not facts["line_of_sight"]:
+            raise InputError("it holds no multipoles of one sample. Measure with --line-of-sight, and without --cross.")
+        default = spectrum.removesuffix("0")
     if columns.get("sigma") == "sigma":
         columns = {**columns, "sigma": str(columns.get("P", default)).replace("P", "sigma")}
     file = _from_table(POWER_FORMAT, table, {"P": default, **columns}, None)
@@ -139,14 +150,15 @@ def _own(text: TextTable, table: Table, columns: Columns, spectrum: str | None) 
     )
 
 
-def _power_i4(path: Path, text: TextTable) -> SpectrumFile:
+def _power_i4(path: Path, text: TextTable, spectrum: str | None) -> SpectrumFile:
     """Its first line has N and the shot noise; its powers lack (2 pi)^3, and it counts only one of k and -k."""
     count, noise = (
         float(word.lower().replace("d", "e")) * unit
         for word, unit in zip(text.first_row, (1, (2 * np.pi) ** 3), strict=True)
     )
     rows = read_text(path, skip=len(text.preamble) + 1)
-    centres, k, power, modes = rows.columns([0, 1, 2, rows.width - 1])
+    place = 2 + (list(_MULTIPOLES).index(spectrum) if spectrum in _MULTIPOLES and rows.width > 4 else 0)
+    centres, k, power, modes = rows.columns([0, 1, place, rows.width - 1])
     half = np.median(np.diff(centres)) / 2 if len(centres) > 1 else centres[0] / 2
     table = {
         "k": k,
@@ -158,7 +170,7 @@ def _power_i4(path: Path, text: TextTable) -> SpectrumFile:
     axis = "z" if rows.width > 4 else None  # then it holds multipoles
     box = float(f"{math.cbrt(count * noise):.6g}") if noise > 0 else None
     return SpectrumFile(
-        "poweri4", table, {"k": 1, "P": 2}, box, None, 1 / noise if noise > 0 else None, "included", axis
+        "poweri4", table, {"k": 1, "P": place}, box, None, 1 / noise if noise > 0 else None, "included", axis
     )
 
 
@@ -204,7 +216,7 @@ def is_transfer(text: TextTable) -> bool:
 def _from_text(path: Path, columns: Columns, spectrum: str | None) -> SpectrumFile:
     text = read_text(path)
     if _is_power_i4(path, text):
-        return _power_i4(path, text)
+        return _power_i4(path, text, spectrum)
     if is_transfer(text):
         raise InputError("it holds CAMB's transfer functions, not a spectrum. It can serve as cosmology.linear_power.")
     table = text_table(text, (*_EXPECTED, *columns.values()))
@@ -257,13 +269,14 @@ def read_spectrum(path: str | Path, columns: Columns | None = None, spectrum: st
     """A power spectrum, with what its file says of the box, the bins and the shot noise.
 
     `columns` maps "k", "P", "sigma", "modes", "k_low" and "k_high" to names or to places counted from 0. Without it
-    they are found by their names, or k and P are the first two. `spectrum` picks among "gg", "gm" and "mm".
+    they are found by their names, or k and P are the first two. `spectrum` picks among "gg", "gm" and "mm",
+    or the multipoles "P0", "P2" and "P4".
     """
     path, columns = Path(path), columns or {}
     for role in columns:
         require_choice("entry of `columns`", role, _NAMES)
     if spectrum is not None:
-        require_choice("spectrum", spectrum, _OF_A_SPECTRUM)
+        require_choice("spectrum", spectrum, _OF_A_SPECTRUM | _MULTIPOLES)
     with reading(path):
         if (kind := format_of(path)) == "text":
             return _from_text(path, columns, spectrum)
@@ -275,14 +288,24 @@ def read_spectrum(path: str | Path, columns: Columns | None = None, spectrum: st
         return replace(_from_table(kind, table, columns, spectrum), box=stated["box"], redshift=stated["redshift"])
 
 
-def read_covariance(path: str | Path) -> np.ndarray:
-    """A square matrix from npy or text."""
-    with reading(path := Path(path)):
+def read_matrix(path: Path) -> np.ndarray:
+    """From npy or text."""
+    with reading(path):
         if format_of(path) == "npy":
             matrix = open_npy(path)
         else:
             table = read_text(path)
             matrix = np.array(table.columns(list(range(table.width)))).T
-        if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.dtype.kind not in "fiu":
-            raise InputError(f"the covariance has shape {matrix.shape}. Save a square matrix of real numbers alone.")
+        if matrix.dtype.kind not in "fiu":
+            raise InputError(f"it holds {matrix.dtype} values. Save real numbers alone.")
+    return matrix
+
+
+def read_covariance(path: str | Path) -> np.ndarray:
+    """A square matrix from npy or text."""
+    matrix = read_matrix(Path(path))
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise InputError(
+            f"{path}: the covariance has shape {matrix.shape}. Save a square matrix of real numbers alone."
+        )
     return matrix

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from urfeld.inference.chain import Chain, label
+from urfeld.io.bispectra import BISPECTRUM_FORMAT
 from urfeld.io.spectra import POWER_FORMAT
 
 if TYPE_CHECKING:
-    from urfeld.measure.bispectrum import Bispectrum
     from urfeld.measure.power import PowerSpectrum
+    from urfeld.measure.triangles import Bispectrum
 
 _CHAIN_FORMAT = "urfeld-chain/1"
 
@@ -112,4 +113,4 @@ def bispectrum_text(spectrum: "Bispectrum", notes: Sequence[str]) -> str:
         f"The box is {spectrum.bins.box:.10g} Mpc/h.",
     ]
     columns = sides | values | {"sigma": spectrum.sigma} | edges
-    return table_text("urfeld-bispectrum/1", [*conventions, *notes], columns, digits=12)
+    return table_text(BISPECTRUM_FORMAT, [*conventions, *notes], columns, digits=12)

@@ -24,6 +24,21 @@ def shell_counts(largest: int) -> np.ndarray:
     return np.rint(np.fft.irfft(np.fft.rfft(line) ** 3)[: largest + 1])
 
 
+@functools.lru_cache(maxsize=2)
+def _shell_moments(largest: int) -> np.ndarray:
+    """The sums of mu^2, mu^4, mu^6 and mu^8 over those vectors. An FFT would lose the digits of the small shells."""
+    squares, sums = np.arange(math.isqrt(largest) + 1) ** 2, np.zeros((4, largest + 1))
+    in_plane = np.bincount(np.add.outer(squares[1:], squares).ravel(), minlength=largest + 1)[: largest + 1] * 4.0
+    in_plane[0], powers = 1, np.arange(1, 5)[:, None]
+    for start in range(0, largest + 1, _CHUNK):  # a block at a time stays in the cache
+        stop = min(start + _CHUNK, largest + 1)
+        for along in squares[1:][squares[1:] < stop].tolist():
+            sums[:, max(start, along) : stop] += (
+                2 * float(along) ** powers * in_plane[max(start - along, 0) : stop - along]
+            )
+    return sums / np.maximum(np.arange(largest + 1.0), 1) ** powers
+
+
 @dataclass(frozen=True, eq=False)
 class Bins:
     """From each `low` to its `high` [h/Mpc]. A mode on an edge belongs to the bin that is `closed` there."""
@@ -91,11 +106,17 @@ class Bins:
         owner, k, counts = self._shells
         return np.bincount(owner, counts * k, len(self.low)) / np.where(self.modes > 0, self.modes, np.nan)
 
-    def averaging(self, nodes: np.ndarray) -> np.ndarray:
-        """The matrix (bins, nodes) from a function at `nodes` [h/Mpc] to its mean over each bin's modes."""
-        matrix = np.zeros(len(self.low) * len(nodes))
-        for start in range(0, len(self._shells[0]), _CHUNK):
-            owner, k, counts = (part[start : start + _CHUNK] for part in self._shells)
+    def averaging(self, nodes: np.ndarray, mu_power: int = 0) -> np.ndarray:
+        """The matrix (bins, nodes) from a function at `nodes` [h/Mpc] to its mean over each bin's modes.
+
+        Each mode counts with mu to the even power `mu_power`, up to 8, where mu is its cosine with an axis.
+        """
+        matrix, shells = np.zeros(len(self.low) * len(nodes)), self._shells
+        if mu_power:
+            squares = np.rint((shells[1] / self.k_fundamental) ** 2).astype(int)
+            shells = *shells[:2], _shell_moments(int(squares.max()))[mu_power // 2 - 1, squares]
+        for start in range(0, len(shells[0]), _CHUNK):
+            owner, k, counts = (part[start : start + _CHUNK] for part in shells)
             indices, weights = stencils(np.log(nodes), np.log(k))
             places = (owner[:, None] * len(nodes) + indices).ravel()
             matrix += np.bincount(places, (weights * counts[:, None]).ravel(), len(matrix))

@@ -4,7 +4,6 @@ The field I_i(x) holds the modes of bin i alone. The mean of I_i I_j I_l over a 
 three modes over the closed triangles of those bins, and with 1 in place of each mode it counts them.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from urfeld.measure.bins import Bins
 from urfeld.measure.density import Density, Source, as_source, density_of, require_room
 from urfeld.measure.points import PointStream
 from urfeld.measure.power import bins_on
+from urfeld.measure.triangles import Bispectrum, gaussian_variance
 from urfeld.mesh.grid import Grid, fft_friendly
 from urfeld.mesh.modes import ModeSet
 from urfeld.mesh.shells import values_on
@@ -23,24 +23,6 @@ from urfeld.mesh.spectra import field_from_values
 MOST_BINS = 64
 _USUAL_BINS = 16
 _CHUNK = 2048  # cells whose products stay in the cache
-
-
-@dataclass(frozen=True, eq=False)
-class Bispectrum:
-    """A row for each three `bins`, at the `indices` i >= j >= l, that hold a closed triangle.
-
-    `k` (rows, 3) is the mean side [h/Mpc] over the `triangles`, which count each (k1, k2, k3) with k_n in the n-th
-    bin. `bispectrum` [(Mpc/h)^6] holds the `shot_noise` unless that was `subtracted`. `sigma` is its Gaussian error.
-    """
-
-    bins: Bins
-    indices: np.ndarray
-    k: np.ndarray
-    triangles: np.ndarray
-    bispectrum: np.ndarray
-    shot_noise: np.ndarray
-    sigma: np.ndarray
-    subtracted: bool
 
 
 def triangle_bins(grid: Grid, k_max: float, step: float | None = None) -> Bins:
@@ -119,15 +101,15 @@ def bispectrum_of(
             heavier = values_on(density_of(source, grid, window, interlace, 2).planes, grid.n, modes)
             pair_power = on_each_side(volume * (heavier * values.conj()).real)
         noise = density.shot_noise * pair_power.sum(axis=1) - 2 * volume**2 * cubed / total**3
-    symmetry = np.where(i == l, 6, np.where((i == j) | (j == l), 2, 1))
+    indices = np.column_stack([i, j, l])
     return Bispectrum(
         bins,
-        np.column_stack([i, j, l]),
+        indices,
         on_each_side(modes.k),
         triangles.astype(np.int64),
         volume**2 * products[i, j, l] / triangles - subtract * noise,
         noise,
-        np.sqrt(symmetry * volume * np.abs(power.prod(axis=1)) / triangles),
+        np.sqrt(gaussian_variance(grid.box, indices, triangles, power)),
         subtract,
     )
 

@@ -1,19 +1,24 @@
 """Measured spectra with their bins and errors, checked and cut to the scales of a fit."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from urfeld.cosmology.parameters import Cosmology
 from urfeld.errors import InputError, require_choice, require_positive
 from urfeld.measure.bins import Bins, recognised_bins
+from urfeld.measure.triangles import Bispectrum
 from urfeld.spectrum.models import SPECTRA
+from urfeld.spectrum.multipoles import NAMES as MULTIPOLES
 
 K_LIMITS = (1e-4, 2.0)  # h/Mpc
 MOST_BINS = 10_000
 _SHOT_NOISE = ("included", "subtracted", "neglected")
+_NOISELESS = ("gm", "P2", "P4")
+MOST_TRIANGLES = 4000
 _DENSITIES = (1e-9, 1e6)  # (h/Mpc)^3
 
 
@@ -37,21 +42,30 @@ class Spectrum:
 
 
 def _require_noise(name: str, spectrum: Spectrum) -> None:
-    require_choice("spectrum", name, SPECTRA)
-    if name != "gm" and spectrum.shot_noise is None:
+    if name not in _NOISELESS and spectrum.shot_noise is None:
         choices = "'included', 'subtracted' or 'neglected'" if name == "mm" else "'included' or 'subtracted'"
         raise InputError(f"shot_noise is missing for P_{name}, and is never guessed. Say whether it is {choices}.")
     if spectrum.shot_noise is not None:
-        require_choice(f"shot_noise of P_{name}", spectrum.shot_noise, _SHOT_NOISE[: 2 if name == "gg" else 3])
-    if spectrum.nbar is None and (name != "mm" or spectrum.shot_noise == "included"):
+        require_choice(f"shot_noise of P_{name}", spectrum.shot_noise, _SHOT_NOISE[: 2 if name in ("gg", "P0") else 3])
+    if spectrum.nbar is None and name not in MULTIPOLES[1:] and (name != "mm" or spectrum.shot_noise == "included"):
         raise InputError(f"nbar is missing for P_{name}, and is never guessed. Give the number density in (h/Mpc)^3.")
     if spectrum.nbar is not None and not _DENSITIES[0] <= spectrum.nbar <= (_DENSITIES[1] if name == "mm" else 10):
         raise InputError(f"nbar of P_{name} is {spectrum.nbar:g}. Give the number density in (h/Mpc)^3, such as 1e-3.")
 
 
+@dataclass(frozen=True, eq=False)
+class Window:
+    """`matrix` takes the model's `multipoles` at `k` [h/Mpc], one whole multipole after another, to the data."""
+
+    matrix: Any
+    k: Any
+    multipoles: tuple[str, ...] = MULTIPOLES
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SpectrumData:
     """`spectra` maps any of "gg", "gm" and "mm" to its values at `k` [h/Mpc], in a periodic `box` [Mpc/h].
+    In redshift space it maps "P0", "P2" and "P4" instead.
 
     A row is used if `k_min` <= k <= `k_max` and it is not `empty`. Without `bins`, those one fundamental wide are
     recognised from k. The model is averaged over each bin's modes unless `bin_average` is false.
@@ -60,6 +74,10 @@ class SpectrumData:
     from a number of `mocks` gets the `mock_correction` "sellentin-heavens" or "hartlap". All errors are scaled from
     the box to a `volume` [(Mpc/h)^3] if one is given. `theory_error` is a fraction of the signal, added in quadrature.
     By default the hybrid model has its emulator's error covariance instead, and the others have none.
+
+    For multipoles, `layout` must name the blocks of a `covariance` and of a `window`'s rows, in their order. Distances
+    were computed in the `fiducial` cosmology, by default that of the fit; `alcock_paczynski` corrects for it.
+    A `bispectrum` is fitted beside P_gg, with Gaussian errors, where its longest side is within `bispectrum_k_max`.
     """
 
     k: Any
@@ -76,6 +94,16 @@ class SpectrumData:
     mock_correction: str = "sellentin-heavens"
     volume: float | None = None
     theory_error: float | None = None
+    layout: tuple[str, ...] | None = None
+    window: Window | None = None
+    fiducial: Cosmology | None = None
+    alcock_paczynski: bool = True
+    bispectrum: Bispectrum | None = None
+    bispectrum_k_max: float | None = None
+
+    @property
+    def has_multipoles(self) -> bool:
+        return any(name in MULTIPOLES for name in self.spectra)
 
     @property
     def is_gaussian(self) -> bool:
@@ -86,28 +114,86 @@ class SpectrumData:
         """The box's volume over the one wanted, which multiplies the covariance (Pezzotta et al. 2024, Eqs. 4-5)."""
         return self.box**3 / self.volume if self.box and self.volume else 1.0
 
+    @property
+    def names(self) -> list[str]:
+        return [*self.spectra, *["B"] * bool(self.bispectrum)]
+
+    def values(self, name: str) -> np.ndarray:
+        """Of one of the `names`. The ratio model fits P_gg."""
+        if name == "B" and self.bispectrum:
+            return self.bispectrum.bispectrum
+        return self.spectra["gg" if name == "ratio" else name].power
+
     def used(self) -> "SpectrumData":
         """The rows within the cuts, checked, with the shot noise included and the bins known where they are needed."""
         self._check_settings()
         k = np.asarray(self.k, float)
         rows = _rows_within(k, self.k_min, self.k_max, np.asarray(self.empty))
-        names = [name for name in SPECTRA if name in self.spectra]
+        names = [name for name in (*SPECTRA, *MULTIPOLES) if name in self.spectra]
         spectra = {name: _cut_spectrum(name, self.spectra[name], k, rows) for name in names}
         box = self.bins.box if self.bins else self.box
-        covariance = None if self.covariance is None else _cut_covariance(self.covariance, len(names), len(k), rows)
+        layout = self.layout or tuple(names)
+        covariance = None if self.covariance is None else _cut_covariance(self.covariance, layout, names, len(k), rows)
+        window = self.window and _cut_window(self.window, layout, names, len(k), rows)
         if self.mocks is not None and self.mocks <= len(rows) * len(names) + 2:
             raise InputError(
                 f"{self.mocks} mocks cannot give the inverse covariance of {len(rows) * len(names)} values. Use more "
                 "mocks than values, or lower k_max."
             )
         bins = self._bins(k, rows, box)
-        return replace(self, k=k[rows], empty=False, spectra=spectra, box=box, bins=bins, covariance=covariance)
+        return replace(
+            self, k=k[rows], empty=False, spectra=spectra, box=box, bins=bins, covariance=covariance, window=window,
+            layout=self.layout and tuple(names), bispectrum=self._cut_bispectrum(box),
+        )  # fmt: skip
+
+    def _cut_bispectrum(self, box: float | None) -> Bispectrum | None:
+        if not (measured := self.bispectrum):
+            return None
+        if list(self.spectra) != ["gg"] or self.bispectrum_k_max is None or self.mocks:
+            raise InputError(
+                "a bispectrum is fitted beside the real-space P_gg alone, whose errors are not from mocks, and needs "
+                "its own k_max."
+            )
+        if box is None or not math.isclose(measured.bins.box, box, rel_tol=1e-4):
+            raise InputError(
+                f"the bispectrum's box is {measured.bins.box:g} Mpc/h, and P_gg's is not. Measure both in one."
+            )
+        sides = measured.k
+        rows = np.flatnonzero((sides.max(axis=1) <= self.bispectrum_k_max) & (sides.min(axis=1) >= self.k_min))
+        if not 0 < len(rows) <= MOST_TRIANGLES or not np.isfinite(measured.bispectrum[rows]).all():
+            raise InputError(
+                f"the cuts leave {len(rows):,} bins of the bispectrum. Choose its k_max and its bins so that 1 to "
+                f"{MOST_TRIANGLES:,} remain, all finite."
+            )
+        without_noise = measured.bispectrum - measured.shot_noise * (not measured.subtracted)
+        return replace(measured, bispectrum=without_noise, subtracted=True).subset(rows)
+
+    def _check_layout(self) -> None:
+        if self.has_multipoles and ("P0" not in self.spectra or self.spectra.keys() - set(MULTIPOLES)):
+            raise InputError(
+                "the multipoles need P0, and cannot be fitted with real-space spectra. Choose among P0, P2, P4."
+            )
+        if not self.has_multipoles and (self.window or self.fiducial):
+            raise InputError("a window or a fiducial cosmology is given, but no multipoles. Remove it.")
+        if self.window and self.is_gaussian:
+            raise InputError("the Gaussian errors are those of a periodic box. With a window, give the covariance.")
+        if self.layout is None and self.has_multipoles and (self.covariance is not None or self.window):
+            raise InputError(
+                "layout is missing, and is never guessed. Name the blocks of the covariance in their order, as in "
+                'layout = ["P0", "P2"] for all bins of P0 and then all of P2.'
+            )
+        for name in self.layout or ():
+            require_choice("block of the layout", name, (*SPECTRA, *MULTIPOLES))
+        if self.layout and (len(set(self.layout)) < len(self.layout) or self.spectra.keys() - set(self.layout)):
+            raise InputError(f"the layout is {list(self.layout)}. It must name each of {', '.join(self.spectra)} once.")
 
     def _check_settings(self) -> None:
         if not self.spectra:
             raise InputError(f"there is no spectrum to fit. Give one of {', '.join(SPECTRA)}.")
         for name, spectrum in self.spectra.items():
+            require_choice("spectrum", name, (*SPECTRA, *MULTIPOLES))
             _require_noise(name, spectrum)
+        self._check_layout()
         if len({spectrum.nbar for name, spectrum in self.spectra.items() if "g" in name}) > 1:
             raise InputError("P_gg and P_gm have different nbar. Give both the galaxies' number density.")
         require_choice("mock_correction", self.mock_correction, ("sellentin-heavens", "hartlap"))
@@ -134,7 +220,7 @@ class SpectrumData:
 
     def _bins(self, k: np.ndarray, rows: np.ndarray, box: float | None) -> Bins | None:
         if self.bins is None:
-            if not (self.bin_average or self.is_gaussian):
+            if self.window or not (self.bin_average or self.is_gaussian):
                 return None
             if box is None:
                 raise InputError("box is missing. The average over each bin's modes and the Gaussian errors need it.")
@@ -204,7 +290,7 @@ def _cut_spectrum(name: str, spectrum: Spectrum, k: np.ndarray, rows: np.ndarray
             )
         return kept
 
-    restored = spectrum.poisson if spectrum.shot_noise == "subtracted" and name != "gm" else 0.0
+    restored = spectrum.poisson if spectrum.shot_noise == "subtracted" and name not in _NOISELESS else 0.0
     power = cut(spectrum.power, f"P_{name}", np.inf, "finite") + restored
     sigma = None if spectrum.sigma is None else cut(spectrum.sigma, "sigma", 0.0, "finite and positive")
     if spectrum.shot_noise == "neglected" and name == "mm":
@@ -212,16 +298,49 @@ def _cut_spectrum(name: str, spectrum: Spectrum, k: np.ndarray, rows: np.ndarray
     return Spectrum(power, nbar=spectrum.nbar, shot_noise="included" if spectrum.nbar else "neglected", sigma=sigma)
 
 
-def _cut_covariance(covariance: Any, spectra: int, size: int, rows: np.ndarray) -> np.ndarray:
-    matrix = np.asarray(covariance, float)
-    if matrix.shape == (spectra * size,) * 2:
-        kept = (size * np.arange(spectra)[:, None] + rows).ravel()
-        matrix = matrix[np.ix_(kept, kept)]
-    elif matrix.shape != (spectra * len(rows),) * 2:
+def _kept(what: str, length: int, layout: Sequence[str], names: list[str], size: int, rows: np.ndarray) -> np.ndarray:
+    """The places of the fitted values along an axis that has blocks of the whole table, or of the bins used."""
+    if length not in (len(layout) * size, len(layout) * len(rows)):
         raise InputError(
-            f"the covariance has shape {matrix.shape}. It needs {spectra * size} rows and columns for the whole "
-            f"table, or {spectra * len(rows)} for the bins within the cuts."
+            f"the {what} has {length} rows. For {', '.join(layout)} it needs {len(layout) * size} for the whole "
+            f"table, or {len(layout) * len(rows)} for the bins within the cuts."
         )
+    block = length // len(layout)
+    return np.concatenate(
+        [block * layout.index(name) + (rows if block == size else np.arange(block)) for name in names]
+    )
+
+
+def _cut_window(window: Window, layout: Sequence[str], names: list[str], size: int, rows: np.ndarray) -> Window:
+    matrix, k = np.asarray(window.matrix, float), np.asarray(window.k, float)
+    for name in window.multipoles:
+        require_choice("multipole of the window", name, MULTIPOLES)
+    if k.ndim != 1 or matrix.ndim != 2 or matrix.shape[1] != len(window.multipoles) * len(k):
+        raise InputError(
+            f"the window has shape {matrix.shape}. It needs a column for each of its {k.size} k in each of "
+            f"{', '.join(window.multipoles)}; check that it is not transposed."
+        )
+    matrix = matrix[_kept("window", len(matrix), layout, names, size, rows)].reshape(-1, len(window.multipoles), len(k))
+    reached = matrix.any(axis=(0, 1))
+    if not (
+        np.isfinite(matrix).all()
+        and reached.any()
+        and K_LIMITS[0] / 10 <= k[reached].min() <= k[reached].max() <= K_LIMITS[1]
+    ):
+        raise InputError(
+            f"the window must be finite, and take k from 1e-5 to {K_LIMITS[1]:g} h/Mpc. Cut off its other columns."
+        )
+    return Window(matrix[..., reached].reshape(len(matrix), -1), k[reached], tuple(window.multipoles))
+
+
+def _cut_covariance(
+    covariance: Any, layout: Sequence[str], names: list[str], size: int, rows: np.ndarray
+) -> np.ndarray:
+    matrix = np.asarray(covariance, float)
+    if matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
+        raise InputError(f"the covariance has shape {matrix.shape}. Give a square matrix.")
+    kept = _kept("covariance", len(matrix), layout, names, size, rows)
+    matrix = matrix[np.ix_(kept, kept)]
     variances = np.diag(matrix)
     if not np.isfinite(matrix).all():
         raise InputError("the covariance holds NaN or infinity within the cuts. Repair it, or cut those bins off.")

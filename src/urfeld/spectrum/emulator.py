@@ -24,11 +24,12 @@ from urfeld.cosmology.parameters import Cosmology
 from urfeld.cosmology.wiggles import SPLITS
 from urfeld.errors import InputError, require_choice
 from urfeld.interpolation.local import interpolation_matrix
-from urfeld.interpolation.polynomial import Polynomial, interpolate
+from urfeld.interpolation.polynomial import Polynomial, checked_series
 from urfeld.progress import Track, silent
 from urfeld.spectrum.eulerian import TERMS
 from urfeld.spectrum.fftlog import wavenumbers
-from urfeld.spectrum.oneloop import GRID_SIZE, OneLoop, checked_wavenumbers, resummed_terms
+from urfeld.spectrum.oneloop import GRID_SIZE, OneLoop, checked_wavenumbers
+from urfeld.spectrum.resummation import resummed_terms
 from urfeld.store.cache import cached_arrays
 
 ACCURACY = 2e-4
@@ -130,10 +131,7 @@ def _build(
             break
     sizes = term_sizes(emulator.table((low + high)[None] / 2)[0]) * np.maximum(1, k / ACCURATE_RANGE[1]) ** 2
     most = min(_MOST_TERMS, int(_MOST_NUMBERS / sizes.size))
-    series = interpolate(emulator.table, low, high, _SERIES_TOLERANCE * sizes, most)
-    if series:  # it is cheap to check at many points, which crowd towards the edges as its errors do
-        many = low + (high - low) * generator.beta(0.3, 0.3, (200, len(low)))
-        series = series if (abs(series(many) - emulator.table(many)) < ACCURACY / 4 * sizes).all() else None
+    series = checked_series(emulator.table, low, high, _SERIES_TOLERANCE * sizes, ACCURACY / 4 * sizes, most)
     error = error_of(replace(emulator, series=series))
     if error > ACCURACY:
         raise InputError(

@@ -7,7 +7,8 @@ Schmidt et al. (2019) with c0 = b1 (b1 cs2 + b_laplacian). "ratio" is Eq. 45, fo
 from collections.abc import Mapping
 from typing import Any
 
-from urfeld.spectrum.oneloop import BIAS_LOOPS
+from urfeld.spectrum import bispectrum, multipoles
+from urfeld.spectrum.resummation import BIAS_LOOPS
 
 TERMS = ("tree", "counterterm", "b1b1", *BIAS_LOOPS)
 _BIASES = ("b1", "b2", "bG2", "bGamma3")
@@ -16,11 +17,32 @@ PARAMETERS = {
     "gm": (*_BIASES, "c0", "cs2", "alphaPm"),
     "mm": ("cs2",),
     "ratio": ("b1", "alphaP1"),
+    "multipoles": (*_BIASES, "c0", "c2", "c4", "alphaP1", "alphaP2", "alphaP3"),
+    "B": bispectrum.PARAMETERS,
 }
+PRIMORDIAL = ("f_NL", "b_phi")
 
 
 def coefficients(spectrum: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    """What multiplies each term. The terms "noise" and "noise_k2" are 1 / nbar and k^2 / nbar."""
+    """What multiplies each term. The terms "noise" and "noise_k2" are 1 / nbar and k^2 / nbar.
+
+    With f_NL the galaxies also follow the primordial potential: delta_g has f_NL b_phi phi, at tree level.
+    """
+    found = _gaussian(spectrum, values)
+    if "f_NL" not in values or spectrum == "mm":
+        return found
+    response = values["f_NL"] * values["b_phi"]
+    if spectrum == "gm":
+        return found | {"b1_phi": response / 2}
+    along = {"phi": response} if spectrum == "multipoles" else {}
+    return found | along | {"b1_phi": values["b1"] * response, "phi_phi": response**2}
+
+
+def _gaussian(spectrum: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    if spectrum == "multipoles":
+        return multipoles.coefficients(values)
+    if spectrum == "B":
+        return bispectrum.coefficients(values)
     if spectrum == "mm":
         return {"tree": 1.0, "b1b1": 1.0, "counterterm": values["cs2"], "noise": 1.0}
     if spectrum == "ratio":

@@ -34,6 +34,8 @@ class Loops(NamedTuple):
     b2b2: Any
     b2bG2: Any
     bG2bG2: Any
+    transverse: Any = None
+    """Of redshift space: the pairs' (1 - cos^2) (q / p - p / q)^2 / 4. It too lacks `infrared`."""
 
 
 class _Tables(NamedTuple):
@@ -55,6 +57,11 @@ class _Tables(NamedTuple):
 def wavenumbers(size: int) -> np.ndarray:
     """The grid of `size` points [h/Mpc]."""
     return np.geomspace(*_GRID_RANGE, size)
+
+
+def places_of(k: np.ndarray, size: int) -> np.ndarray:
+    """Of `k` on that grid, counted in its steps."""
+    return np.log(k / _GRID_RANGE[0]) * ((size - 1) / math.log(_GRID_RANGE[1] / _GRID_RANGE[0]))
 
 
 @functools.cache
@@ -84,6 +91,8 @@ def _tables(size: int) -> _Tables:
         0.5 + 0 * total,  # b2b2
         second,  # b2bG2
         fourth,  # bG2bG2
+        -fourth * total / 4,  # transverse, with the next
+        fourth * (1 + total) * (2 - 3 * total + 2 * total**2) / 32,
     ]
     common = np.tan(np.pi * nu) / (28 * np.pi * (nu + 1) * nu * (nu - 1) * (nu - 2) * (nu - 3))
     return _Tables(
@@ -102,20 +111,22 @@ def _tables(size: int) -> _Tables:
 
 
 _SQUARE_OF_PAIR = np.array([3, 4, 1, 2, 0, 1, 2])
+_ISOTROPIC = len(_SQUARE_OF_PAIR)
 
 
-def loop_integrals(power: Any) -> Loops:
+def loop_integrals(power: Any, transverse: bool = False) -> Loops:
     """The loops of `power` (..., size), a spectrum on `wavenumbers(size)`."""
     xp, size = power.__array_namespace__(), power.shape[-1]
     tables = _tables(size)
     untilted = power * tables.untilt
     series = xp.fft.rfft(untilted)[..., None, :]
     squares = xp.fft.rfft(xp.fft.irfft(series * tables.single, size) ** 2)
-    sums = xp.fft.irfft(
-        xp.concat([squares[..., _SQUARE_OF_PAIR, :] * tables.pair, series * tables.propagator], axis=-2), size
-    )
+    spectra = [squares[..., _SQUARE_OF_PAIR, :] * tables.pair[:_ISOTROPIC], series * tables.propagator]
+    if transverse:
+        spectra.append((squares[..., 3:, :] * tables.pair[_ISOTROPIC:]).sum(axis=-2, keepdims=True))
+    sums = xp.fft.irfft(xp.concat(spectra, axis=-2), size)
     first, second, b1b2, coupling, b2b2, b2bG2, bG2bG2 = xp.moveaxis(sums[..., :7, :] * tables.pair_scale, -2, 0)
-    P13, b1bGamma3 = xp.moveaxis(sums[..., 7:, :], -2, 0) * (tables.propagator_scale * power)
+    P13, b1bGamma3 = xp.moveaxis(sums[..., 7:9, :], -2, 0) * (tables.propagator_scale * power)
     infrared = (untilted @ tables.moments[0])[..., None] * tables.k_squared * power
     b1bGamma3 = b1bGamma3 - tables.copies * _UV_GAMMA3 * infrared
     return Loops(
@@ -128,4 +139,5 @@ def loop_integrals(power: Any) -> Loops:
         b2b2=b2b2 + tables.constants / 2 * (untilted**2 @ tables.moments[1])[..., None],
         b2bG2=b2bG2,
         bG2bG2=bG2bG2,
+        transverse=sums[..., 9, :] * tables.pair_scale + tables.copies * infrared if transverse else None,
     )

@@ -8,7 +8,6 @@ from threadpoolctl import threadpool_limits
 
 from urfeld.cosmology.linear import LinearPower, with_primordial_amplitude
 from urfeld.cosmology.parameters import Cosmology
-from urfeld.cosmology.wiggles import SPLITS
 from urfeld.errors import InputError, require_choice
 from urfeld.inference.estimate import Estimate
 from urfeld.inference.priors import Prior
@@ -19,9 +18,9 @@ from urfeld.progress import Track, silent
 from urfeld.spectrum.data import SpectrumData
 from urfeld.spectrum.hybrid.emulator import HybridEmulator
 from urfeld.spectrum.likelihood import SpectrumLikelihood, iterated_likelihood
-from urfeld.spectrum.models import MODELS, require_own_options
+from urfeld.spectrum.models import MODELS
 from urfeld.spectrum.parameters import resolve_parameters, with_defaults
-from urfeld.spectrum.prediction import predict
+from urfeld.spectrum.prediction import ModelOptions, predict
 from urfeld.spectrum.result import SpectrumFit
 from urfeld.spectrum.verdict import edge_masses, metrics_of, projection_bias, warnings_of
 
@@ -29,7 +28,9 @@ from urfeld.spectrum.verdict import edge_masses, metrics_of, projection_bias, wa
 def fitted_spectra(data: SpectrumData, model: str) -> list[str]:
     """The blocks of the data vector, for used `data`."""
     require_choice("model", model, MODELS)
-    names = list(data.spectra)
+    names = data.names
+    if model != "eulerian" and (data.has_multipoles or data.bispectrum):
+        raise InputError(f"the {model} model has no multipoles and no bispectrum. Use the Eulerian one.")
     if model == "ratio":
         if names != ["gg", "mm"] or not data.is_gaussian:
             raise InputError(
@@ -49,27 +50,27 @@ def spectrum_likelihood(
     *,
     model: str = "eulerian",
     wiggles: str = "gaussian",
+    resummation: str | None = None,
     power: LinearPower | None = None,
     emulator: HybridEmulator | None = None,
     seed: int = 0,
     track: Track = silent,
 ) -> SpectrumLikelihood:
     """The likelihood that `fit_spectrum` samples, for a sampler of your own. The arguments are the same."""
-    require_choice("wiggle split", wiggles, SPLITS)
-    require_own_options(model, power=power, emulator=emulator, wiggles=wiggles != "gaussian")
-    data = data.used()
+    options, data = ModelOptions(model, wiggles, resummation, power, emulator), data.used()
     fitted = fitted_spectra(data, model)
     entries = with_defaults(parameters or {}, MODELS[model], fitted, power is not None)
     resolved = resolve_parameters(
-        entries, cosmology if power or model == "ratio" else with_primordial_amplitude(cosmology), MODELS[model]
+        entries,
+        cosmology if (power and "f_NL" not in entries) or model == "ratio" else with_primordial_amplitude(cosmology),
+        MODELS[model],
     )
-    if len(data.k) * len(fitted) < len(resolved.free):
+    if (bins := sum(len(data.values(name)) for name in fitted)) < len(resolved.free):
         raise InputError(
-            f"the cuts leave {len(data.k) * len(fitted)} bins, fewer than the {len(resolved.free)} free parameters. "
+            f"the cuts leave {bins} bins, fewer than the {len(resolved.free)} free parameters. "
             "Raise k_max, or fix some parameters."
         )
-    power = power and power.stretched(resolved.cosmology.bao_scale / cosmology.bao_scale, cosmology)
-    return iterated_likelihood(predict(data, fitted, resolved, wiggles, power, emulator, track), seed)
+    return iterated_likelihood(predict(data, fitted, resolved, options, cosmology, track), seed)
 
 
 def fit_spectrum(
@@ -79,6 +80,7 @@ def fit_spectrum(
     *,
     model: str = "eulerian",
     wiggles: str = "gaussian",
+    resummation: str | None = None,
     power: LinearPower | None = None,
     emulator: HybridEmulator | None = None,
     sampler: Sampler = Sampler(),  # noqa: B008
@@ -90,6 +92,7 @@ def fit_spectrum(
     In `parameters` a number fixes, a prior frees and the name of a relation ties; those left out have the priors of
     Pezzotta et al. (2024), Table 3. `cosmology` has the fixed values, and the truth for the figure of bias. `power`
     is a linear spectrum at the data's redshift, to take the place of CAMB's; it fixes the cosmology.
+    `resummation` is as in `OneLoop`.
     `emulator` takes the place of the hybrid model's own. Without `projection`, the second run that gives the figure
     of bias of a noiseless vector is left out.
     """
@@ -99,6 +102,7 @@ def fit_spectrum(
         parameters,
         model=model,
         wiggles=wiggles,
+        resummation=resummation,
         power=power,
         emulator=emulator,
         seed=sampler.seed,
@@ -118,12 +122,12 @@ def fit_spectrum(
     peaks = polish(
         problem, np.concatenate([likelihood.peaks.unit, problem.to_unit(samples.points[[heights.argmax()]])])
     )
-    best, drawn = resolved.values(problem.to_values(peaks.unit[0])), resolved.values(samples.points)
+    best, drawn = map(resolved.with_derived, (problem.to_values(peaks.unit[:1]), samples.points))
     estimates = {}
-    for name in [*resolved.free, *resolved.tied]:
+    for name in [*resolved.free, *resolved.tied, *drawn.keys() & {"sigma8"}]:
         mean = np.sum(samples.weights * drawn[name])
         estimates[name] = Estimate(
-            float(mean), float(np.sum(samples.weights * (drawn[name] - mean) ** 2) ** 0.5), float(best[name])
+            float(mean), float(np.sum(samples.weights * (drawn[name] - mean) ** 2) ** 0.5), float(np.mean(best[name]))
         )
 
     metrics, edges = metrics_of(likelihood, samples, peaks, true_values, noiseless), edge_masses(likelihood, samples)

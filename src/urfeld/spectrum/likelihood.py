@@ -1,6 +1,7 @@
 """The likelihood of a spectrum. Its terms are whitened and reduced to the few directions that they span, so a call
 costs the same for any number of bins."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from urfeld.bias.relations import with_ties
 from urfeld.errors import InputError
 from urfeld.inference.problem import Problem
 from urfeld.inference.search import Peaks, expansion, global_peaks, polish
+from urfeld.spectrum.blocks import Block
 from urfeld.spectrum.covariance import Errors, errors_of, rough_power
 from urfeld.spectrum.prediction import Prediction
 
@@ -20,25 +22,29 @@ _SETTLED, _MOST_ITERATIONS = 1e-5, 30
 def build_problem(prediction: Prediction, errors: Errors) -> Problem:
     """chi^2 of Eq. 44 of Pezzotta et al. (2024), for the samplers."""
     parameters, fitted, data = prediction.parameters, prediction.fitted, prediction.data
-    slow, nodes = len(parameters.ranges), len(prediction.nodes)
-    names_of_terms, coefficients = parameters.model.terms, parameters.model.coefficients
+    slow, coefficients, blocks = len(parameters.ranges), parameters.model.coefficients, prediction.blocks
+    kinds = {blocks[name].kind: blocks[name] for name in fitted}
     any_values = parameters.values(np.ones(len(parameters.free)))
-    used = [(name, term) for name in fitted for term in coefficients(name, any_values)]
-    varying, fixed = (
-        [key for key in used if key[1] in names_of_terms],
-        [key for key in used if key[1] not in names_of_terms],
-    )
+    used = [(kind, term) for kind in kinds for term in coefficients(kind, any_values)]
+    varying, fixed = ([key for key in used if (key[1] in kinds[key[0]].terms) == moves] for moves in (True, False))
 
-    # Coordinates, in one orthonormal basis, of each block's response to each node, the fixed terms, and the data.
-    blocks = dict(zip(fitted, np.eye(len(fitted))[:, :, None], strict=True))
-    vectors = [blocks[name] * column for name in fitted for column in prediction.binning.T]
-    vectors += [blocks[name] * prediction.fixed_terms[name][term] for name, term in fixed] + [prediction.measured]
-    coordinates = np.transpose(np.linalg.qr(errors.whiten(np.array(vectors)).T, mode="r"))
-    responses = dict(zip(fitted, coordinates[: len(fitted) * nodes].reshape(len(fitted), nodes, -1), strict=True))
+    def joined(kind: str, part: Callable[[Block], np.ndarray]) -> np.ndarray:
+        """A `part` of each block of this `kind`, in its place along the data vector."""
+        return np.concatenate([part(blocks[name]) * (blocks[name].kind == kind) for name in fitted], axis=-1)
+
+    # Coordinates, in one orthonormal basis, of each kind's response to each column, the fixed terms, and the data.
+    maps = {kind: joined(kind, lambda block: block.binning.T) for kind in kinds}
+    columns = {kind: np.flatnonzero(matrix.any(axis=1)) for kind, matrix in maps.items()}
+    vectors = [maps[kind][columns[kind]] for kind in kinds]
+    vectors += [joined(kind, lambda b, term=term: b.fixed.get(term, np.zeros(len(b.binning)))) for kind, term in fixed]  # type: ignore[misc]
+    coordinates = np.transpose(np.linalg.qr(errors.whiten(np.vstack([*vectors, prediction.measured])).T, mode="r"))
+    responses = dict(
+        zip(kinds, np.split(coordinates, np.cumsum([len(each) for each in columns.values()])), strict=False)
+    )
     target, offset = coordinates[-1], 0.0
 
     def whitened(table: np.ndarray, with_fixed: np.ndarray) -> np.ndarray:
-        rows = [table[:, names_of_terms.index(term)] @ responses[name] for name, term in varying]
+        rows = [table[:, kinds[kind].terms.index(term), columns[kind]] @ responses[kind] for kind, term in varying]
         return np.stack(rows + [with_fixed[:, None] * row for row in coordinates[-1 - len(fixed) : -1]], axis=1)
 
     series = None
@@ -53,11 +59,11 @@ def build_problem(prediction: Prediction, errors: Errors) -> Problem:
         cosmologies, values = points[:, 0, :slow], parameters.values(points)
         terms = series(cosmologies) if series else whitened(prediction.table(cosmologies), np.ones(len(points)))
         factors, monomials = (
-            {name: coefficients(name, values) for name in fitted},
+            {kind: coefficients(kind, values) for kind in kinds},
             np.empty((*points.shape[:2], len(used))),
         )
-        for column, (name, term) in enumerate(varying + fixed):
-            monomials[..., column] = factors[name][term]
+        for column, (kind, term) in enumerate(varying + fixed):
+            monomials[..., column] = factors[kind][term]
         return monomials @ terms
 
     mocks = data.mocks if data.mock_correction == "sellentin-heavens" else None
@@ -108,7 +114,9 @@ class SpectrumLikelihood:
         """ln L for the terms of `Prediction.table_for`, and the `values` of the other free parameters."""
         prediction = self.prediction
         power = prediction.combined(table, with_ties(prediction.parameters.set | values))
-        residual = self.errors.whiten((prediction.measured - [power[name] for name in prediction.fitted])[None])
+        residual = self.errors.whiten(
+            prediction.measured[None] - np.hstack([power[name] for name in prediction.fitted])
+        )
         return float(self.problem.log_likelihood(np.sum(residual**2)))
 
     @property
@@ -138,6 +146,14 @@ class SpectrumLikelihood:
         return {name: power[name] for name in self.prediction.fitted}
 
 
+def _require_effect(problem: Problem, names: list[str], generator: np.random.Generator) -> None:
+    """Refuse a parameter on which the model does not depend anywhere."""
+    points = problem.unit.from_cube(generator.uniform(0.1, 0.9, (4, len(names))))
+    stiffness = np.einsum("nii->i", expansion(problem, points)[1] - np.diag(problem.unit.precision))
+    if not stiffness.all():
+        raise InputError(f"the data cannot constrain {names[stiffness.argmin()]}: nothing depends on it here. Fix it.")
+
+
 def iterated_likelihood(prediction: Prediction, seed: int) -> SpectrumLikelihood:
     """Search for the best fit; while the covariance depends on it, update the one from the other."""
     data, fitted = prediction.data, prediction.fitted
@@ -162,4 +178,5 @@ def iterated_likelihood(prediction: Prediction, seed: int) -> SpectrumLikelihood
         peaks = global_peaks(problem, generator) if far else polish(problem, peaks.unit[: None if iteration < 3 else 1])
     if iteration > 3:
         peaks = global_peaks(problem, generator)
+    _require_effect(problem, list(prediction.parameters.free), generator)
     return SpectrumLikelihood(prediction, errors, problem, peaks, iteration, bool(change < _SETTLED))

@@ -4,13 +4,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from urfeld.bias.relations import require_tie, with_ties
 from urfeld.errors import InputError, require_choice, require_positive
 from urfeld.inference.priors import Uniform
-from urfeld.spectrum import eulerian
+from urfeld.spectrum import eulerian, multipoles
 from urfeld.spectrum.hybrid import basis
 
 SPECTRA = ("gg", "gm", "mm")
+
+
+def kind_of(spectrum: str) -> str:
+    """The multipoles share their parameters and monomials."""
+    return "multipoles" if spectrum in multipoles.NAMES else spectrum
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +40,7 @@ class SpectrumModel:
 # Pezzotta et al. (2024), Table 3. cs2 and alphaPm, which it lacks, follow c0 and alphaP2.
 _SHARED_PRIORS = {"h": Uniform(0.55, 0.85), "omega_c": Uniform(0.08, 0.16)}
 _SHARED_PRIORS |= {"alphaP2": Uniform(-5, 5), "alphaPm": Uniform(-5, 5)}
-_NOISE = ("alphaP1", "alphaP2", "alphaPm")
+_NOISE = ("alphaP1", "alphaP2", "alphaP3", "alphaPm")
 
 EULERIAN = SpectrumModel(
     eulerian.TERMS,
@@ -42,8 +49,10 @@ EULERIAN = SpectrumModel(
     _SHARED_PRIORS | {
         "b1": Uniform(0.25, 4), "b2": Uniform(-10, 10), "bG2": Uniform(-4, 4), "bGamma3": Uniform(-8, 8),
         "c0": Uniform(-100, 100), "cs2": Uniform(-100, 100), "alphaP1": Uniform(-1, 2),
+        "A_s": Uniform(1e-9, 3.6e-9), "c2": Uniform(-200, 200), "c4": Uniform(-200, 200), "alphaP3": Uniform(-100, 100),
+        "alphaB1": Uniform(-2, 2), "alphaB2": Uniform(-5, 5), "f_NL": Uniform(-500, 500),
     },
-    ("bGamma3", "c0", "cs2", *_NOISE),
+    ("bGamma3", "c0", "c2", "c4", "cs2", *_NOISE, "alphaB1", "alphaB2"),
     ("b2", "bG2"),
     {"b1": 0.5, "b2": 1.0, "bG2": 1.0},  # an operator of order n grows as A_s^(n / 2)
 )  # fmt: skip
@@ -83,8 +92,12 @@ def model_power(
     spectrum: str,
     nbar: float | None,
 ) -> Any:
-    require_choice("spectrum", spectrum, SPECTRA)
-    names = dict.fromkeys(model.parameters["gg"] + model.parameters["gm"], 0.0)
+    """The `terms` of f_NL, where they are given, admit its parameters."""
+    require_choice("spectrum", spectrum, [name for name in (*SPECTRA, "multipoles") if name in model.parameters])
+    own = model.parameters[spectrum] if spectrum == "multipoles" else model.parameters["gg"] + model.parameters["gm"]
+    names: dict[str, Any] = dict.fromkeys(own, 0.0) | (
+        {"f_NL": 0.0, "b_phi": "universality"} if "phi_phi" in terms else {}
+    )
     for name, value in parameters.items():
         require_choice("parameter", name, names)
         if isinstance(value, str):
@@ -99,7 +112,7 @@ def model_power(
         require_positive("the number density nbar", nbar)
     factors, table = (
         model.coefficients(spectrum, with_ties(names | dict(parameters))),
-        dict(terms) | noise_terms(k, nbar),
+        dict(terms) | (multipoles.noise_terms if spectrum == "multipoles" else noise_terms)(k, nbar),
     )
     return sum(factor * table[term] for term, factor in factors.items())
 
@@ -113,6 +126,15 @@ def one_loop_power(
     is left out is 0. Without `nbar` [(h/Mpc)^3] there is no noise. NumPy or JAX.
     """
     return model_power(EULERIAN, terms, k, parameters, spectrum, nbar)
+
+
+def multipole_power(terms: Mapping[str, Any], k: Any, parameters: Mapping[str, Any], nbar: float | None = None) -> Any:
+    """P0, P2 and P4 as (3, k), from `OneLoop.multipoles`. The rest is as in `one_loop_power`.
+
+    The counterterm is -2 (c0 + c2 f mu^2 + c4 f^2 mu^4) k^2 P_LO, and the noise
+    (1 + alphaP1 + alphaP2 k^2 + alphaP3 k^2 mu^2) / nbar.
+    """
+    return model_power(EULERIAN, terms, np.asarray(k), parameters, "multipoles", nbar)
 
 
 def hybrid_power(

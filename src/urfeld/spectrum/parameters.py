@@ -1,7 +1,8 @@
 """Which parameters of a fit are free, fixed or tied."""
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -10,10 +11,12 @@ import numpy as np
 
 from urfeld.bias.relations import require_tie, with_ties
 from urfeld.cosmology.interpolant import PARAMETERS as COSMOLOGICAL
+from urfeld.cosmology.interpolant import sigma8_over
 from urfeld.cosmology.parameters import Cosmology
 from urfeld.errors import InputError, require_choice
 from urfeld.inference.priors import Density, Normal, Prior, TruncatedNormal, Uniform
-from urfeld.spectrum.models import MODELS, SpectrumModel
+from urfeld.spectrum.eulerian import PRIMORDIAL
+from urfeld.spectrum.models import EULERIAN, MODELS, SpectrumModel, kind_of
 
 _ZERO_BY_DEFAULT = ("alphaP2", "alphaPm")
 
@@ -49,6 +52,15 @@ class Parameters:
         """Every parameter of the bias model at `points` (..., free)."""
         return with_ties(self.set | dict(zip(self.free, np.moveaxis(points, -1, 0), strict=True)))
 
+    @functools.cached_property
+    def _sigma8(self) -> Callable[[Mapping[str, np.ndarray]], np.ndarray]:
+        return sigma8_over(self.cosmology, self.ranges)
+
+    def with_derived(self, points: np.ndarray) -> dict[str, Any]:
+        """The `values` at `points` (n, free), and sigma8 today where the amplitude is free."""
+        values = self.values(points)
+        return values | ({"sigma8": self._sigma8(values)} if "A_s" in self.free else {})
+
 
 def _bounded(name: str, prior: Uniform | Normal) -> Density:
     if isinstance(prior, Normal) and name == "b1":  # or the mirror image, with every bias negated, fits as well
@@ -68,7 +80,19 @@ def with_defaults(
     """
     cosmology_can_vary = not tabulated and "ratio" not in spectra
     variable = COSMOLOGICAL if cosmology_can_vary else () if "ratio" in spectra else ("bao_scale",)
-    own = list(dict.fromkeys(name for spectrum in spectra for name in model.parameters[spectrum]))
+    own = list(dict.fromkeys(name for spectrum in spectra for name in model.parameters[kind_of(spectrum)]))
+    in_redshift_space = kind_of(spectra[0]) == "multipoles"
+    if "f_NL" in given:
+        if model is not EULERIAN or {"B", "ratio"} & set(spectra) or list(spectra) == ["mm"]:
+            raise InputError("f_NL enters only the galaxies' Eulerian power spectrum. Remove it, or fit that alone.")
+        own += PRIMORDIAL
+    if "f" in given:
+        if not (in_redshift_space and isinstance(given["f"], Real) and 0 <= given["f"] <= 3):  # type: ignore[operator]
+            raise InputError(
+                "the growth rate f follows the cosmology, and only multipoles depend on it. Remove it, or for "
+                "multipoles fix it at a number from 0 to 3."
+            )
+        own.append("f")
     for name, entry in given.items():
         if name == "sigma8":
             raise InputError(
@@ -92,13 +116,22 @@ def with_defaults(
                 "does not depend on it. Fix it."
             )
     # P_gm alone sees c0 and cs2 only in one sum.
-    zero = (*_ZERO_BY_DEFAULT, "cs2") if list(spectra) == ["gm"] else _ZERO_BY_DEFAULT
-    defaults = {name: 0.0 if name in zero else "free" for name in (*(("h", "omega_c") * cosmology_can_vary), *own)}
+    zero: Sequence[str] = (*_ZERO_BY_DEFAULT, "cs2") if list(spectra) == ["gm"] else _ZERO_BY_DEFAULT
+    if in_redshift_space:  # a multipole that is left out takes the terms that only it would fix
+        zero = ("c4",) * ("P4" not in spectra) + ("c2", "alphaP3") * (list(spectra) == ["P0"])
+    cosmological = ("h", "omega_c", *["A_s"] * ("P2" in spectra or "B" in spectra)) * cosmology_can_vary
+    defaults = {name: 0.0 if name in zero else "free" for name in (*cosmological, *own)} | {"b_phi": "universality"}
+    if "f_NL" not in given:
+        del defaults["b_phi"]
     entries: dict[str, Any] = {
         name: model.priors[name] if entry == "free" else entry for name, entry in (defaults | dict(given)).items()
     }
     if not any(isinstance(entry, Uniform | Normal) for entry in entries.values()):
         raise InputError("no parameter is free. Give one a prior; `urfeld theory` evaluates a fixed model.")
+    if all(isinstance(entries.get(name), Uniform | Normal) for name in PRIMORDIAL) and isinstance(
+        entries["b_phi"], Uniform
+    ):
+        raise InputError("the data fix only f_NL times b_phi. Tie or fix b_phi, or give it a normal prior.")
     b1 = entries.get("b1", 1.0)
     if ("gm" in spectra or isinstance(b1, Normal)) and (
         b1.low if isinstance(b1, Uniform) else b1.mean if isinstance(b1, Normal) else b1

@@ -64,6 +64,7 @@ def _at_one_k(power: Spectrum, k: float) -> Loops:
         b2b2=(pairs.sum() - (radial * power(q) ** 2).sum()) / 2,
         b2bG2=2 * (pairs * S).sum(),
         bG2bG2=2 * (pairs * S**2).sum(),
+        transverse=-(pairs * S * (q / p - p / q) ** 2).sum() / 4 - infrared,
     )
 
 

@@ -15,7 +15,7 @@ from urfeld.spectrum.likelihood import SpectrumLikelihood
 
 
 class FittedSpectrum(NamedTuple):
-    """In the bins used, with the shot noise included [(Mpc/h)^3]."""
+    """In the bins used, with the shot noise included [(Mpc/h)^3]. The bispectrum [(Mpc/h)^6] is without it."""
 
     measured: np.ndarray
     sigma: np.ndarray
@@ -24,7 +24,7 @@ class FittedSpectrum(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SpectrumFit:
-    """`parameters` has the free ones and then the tied ones. `samples` has a column for each of `names`."""
+    """`parameters` has the free ones and then the tied ones, and sigma8 if A_s is free. `samples` has a column for each of `names`."""
 
     parameters: dict[str, Estimate]
     metrics: dict[str, Any]
@@ -43,7 +43,7 @@ class SpectrumFit:
     @property
     def columns(self) -> dict[str, np.ndarray]:
         """The samples of each of `parameters`."""
-        values = self.likelihood.prediction.parameters.values(self.samples.points)
+        values = self.likelihood.prediction.parameters.with_derived(self.samples.points)
         return {name: values[name] + np.zeros(len(self.samples.weights)) for name in self.parameters}
 
     @property
@@ -70,6 +70,6 @@ class SpectrumFit:
     @functools.cached_property
     def spectra(self) -> dict[str, FittedSpectrum]:
         model = self.likelihood.model([self.parameters[name].best for name in self.names])
-        measured = self.likelihood.prediction.measured
-        rows = zip(measured, self.likelihood.errors.sigma.reshape(measured.shape), model.values(), strict=True)
-        return {name: FittedSpectrum(*row) for name, row in zip(model, rows, strict=True)}
+        prediction = self.likelihood.prediction
+        measured, sigma = map(prediction.by_name, (prediction.measured, self.likelihood.errors.sigma))
+        return {name: FittedSpectrum(measured[name], sigma[name], model[name]) for name in model}

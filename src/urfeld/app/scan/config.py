@@ -32,7 +32,15 @@ _ROLES = {  # by the start of a key; the first that matches
     "volume": ("data.volume", "data.shell", "data.rescaling"),
     "noise": ("data.noise_seed",),
     "sampler": ("sampler.", "estimator."),
-    "model": ("model.", "parameters.", "likelihood.", "data.use", "data.k_min"),
+    "model": (
+        "model.",
+        "parameters.",
+        "likelihood.",
+        "data.use",
+        "data.k_min",
+        "data.multipoles",
+        "data.bispectrum.k_max",
+    ),
     "sample": ("",),
 }
 Table = dict[str, Any]
@@ -191,8 +199,8 @@ def load_scan(path: Path, overrides: Sequence[str]) -> Scan:
         base = read_table(config.base) if config.base else {}
         if not (base or own or config.samples):
             raise InputError('there is nothing to fit. Name the config of one fit, as base = "fit.toml".')
-        scanned = {key for block in (config.scan, *config.studies.values()) for key in _leaves(block)}
-        if both := scanned & _leaves(own).keys() & _leaves(config.scan).keys():
+        overridden = {".".join(key_parts(assignment.partition("=")[0])) for assignment in overrides}
+        if both := overridden & _leaves(config.scan).keys():
             raise InputError(f"{(key := min(both))} is both set and scanned. To change its values, set scan.{key}.")
         variants = {
             kind: {name: _tree(_leaves(entry)) for name, entry in getattr(config, kind).items()} for kind in _VARIANTS

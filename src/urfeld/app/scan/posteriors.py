@@ -108,7 +108,7 @@ def residual_figure(sheet: Sheet, variants: Sequence[str], colours: dict[float, 
     def draw(panel: Any, row: Row, colour: Any) -> None:
         result = read_result(folder / row.fit)
         block = {key: np.array(values) for key, values in next(iter(result["spectra"].values())).items()}
-        k, errors = block.get("k", result["k"]), 100 * block["sigma"] / abs(block["best_fit"])
+        k, errors = result["k"], 100 * block["sigma"] / abs(block["best_fit"])
         if not panel.lines:
             panel.fill_between(k, -errors, errors, color=GREY, alpha=0.2, linewidth=0)
             panel.set_ylim(np.array([-5, 5]) * np.median(errors))

@@ -44,6 +44,7 @@ _PARAMETERS = (
     "omega_b",
     "n_s",
     "A_s",
+    "sigma8",
     "m_nu",
     "w0",
     "wa",

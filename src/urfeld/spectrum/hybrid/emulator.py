@@ -18,7 +18,7 @@ import numpy as np
 from urfeld.cosmology.interpolant import Ranges, log_stretch, neutrino_coordinate
 from urfeld.cosmology.parameters import EV_PER_OMEGA_NU, Cosmology
 from urfeld.errors import InputError
-from urfeld.interpolation.local import interpolation_matrix, lagrange_weights
+from urfeld.interpolation.local import at_places, interpolation_matrix, lagrange_weights
 from urfeld.interpolation.polynomial import Polynomial
 from urfeld.spectrum.hybrid.basis import TERMS, in_hubble_units
 from urfeld.store.cache import DAMAGE
@@ -30,8 +30,6 @@ LOG_STRETCH = log_stretch({"h": 1.0, "omega_c": 0.12, "omega_b": 0.022}, np)
 
 _BUNDLED = Path(__file__).with_name("emulator.npz")
 _KNEE = 0.4  # the amplitude at which the spectra stop following its square
-_STENCIL = np.arange(-2, 4)
-_FROM_POWERS = np.linalg.inv(np.vander(_STENCIL, increasing=True))
 
 
 def level(amplitude: Any) -> Any:
@@ -137,14 +135,9 @@ class HybridEmulator:
 
     def _table(self, values: Mapping[str, Any], coordinates: list[Any], amplitude: np.ndarray, k: Any) -> np.ndarray:
         points = np.array([*np.reshape(coordinates, (5, -1)), level(amplitude), np.ravel(emptiness(values))]).T
-        rows = (self.series(points) @ self.components).reshape(-1, len(TERMS))
+        rows = (self.series(points) @ self.components).reshape(len(points), -1, len(TERMS))
         places = place(np.exp(log_stretch(values, np) - LOG_STRETCH).reshape(-1, 1) * k) - self.first_row
-        nearest = places.astype(int)
-        weights = np.vander((places - nearest).ravel(), len(_STENCIL), increasing=True) @ _FROM_POWERS
-        nearest += np.arange(len(points))[:, None] * (len(rows) // len(points))
-        table = (weights[:, None] @ rows.take(nearest.reshape(-1, 1) + _STENCIL, axis=0)).reshape(
-            len(points), len(k), -1
-        )
+        table = at_places(rows, places, 6)
         matter = np.exp(table[..., :1]) * amplitude[:, None, None] ** 2
         table[..., 0] = 1
         return (table * matter).swapaxes(1, 2) * in_hubble_units(values["h"])

@@ -15,7 +15,8 @@ from urfeld.interpolation.local import interpolation_matrix
 from urfeld.spectrum.fftlog import wavenumbers
 from urfeld.spectrum.hybrid.basis import BIASES, FIRST, SECOND, SMOOTHING, linear_responses
 from urfeld.spectrum.models import EULERIAN, one_loop_power
-from urfeld.spectrum.oneloop import GRID_SIZE, resummed_terms
+from urfeld.spectrum.oneloop import GRID_SIZE
+from urfeld.spectrum.resummation import resummed_terms
 
 RADIUS = 12.0  # Mpc
 _PIVOT, _N_S = 0.05, 0.96  # 1/Mpc; and the tilt of every CAMB call
