@@ -226,6 +226,8 @@ def with_whole_paths(table: Mapping[str, Any], schema: type[Section], folder: Pa
             result[name] = str((folder / Path(value).expanduser()).resolve())
         elif isinstance(value, dict) and len(inner := _sections(kind)) == 1:
             result[name] = with_whole_paths(value, inner[0], folder)
+        elif isinstance(value, list) and len(inner := _sections(kind)) == 1:
+            result[name] = [with_whole_paths(v, inner[0], folder) if isinstance(v, dict) else v for v in value]
     return result
 
 

@@ -14,7 +14,7 @@ Numbers = Number | Annotated[list[Number], Field(min_length=1)]
 _MOST_FITS = 200
 
 
-class TracerSection(Section):
+class TracerFile(Section):
     file: File
     box: Number | None = None
     redshift: Number | None = None
@@ -36,6 +36,17 @@ class TracerSection(Section):
                 "[13.0, 13.5, 14.0], or pairs, such as [[13.0, 14.0], [13.5, 16.0]]."
             )
         return bins
+
+
+class TracerSection(TracerFile):
+    line_of_sight: str | None = None
+    redshift_space: StrictBool | None = None
+    mask: File | None = None
+
+
+class JointTracers(TracerSection):
+    joint: StrictBool | None = None
+    others: list[TracerFile] | None = None
 
 
 class MeshSection(Section):
@@ -94,7 +105,7 @@ class FieldConfig(Section):
     """Keys left at None take the defaults of `ForwardModel` and `FitOptions`."""
 
     cosmology: CosmologySection
-    tracers: TracerSection
+    tracers: JointTracers
     initial: InitialSection
     matter: MeshSection | None = None
     model: ModelSection = ModelSection()
@@ -103,7 +114,9 @@ class FieldConfig(Section):
     parameters: dict[str, Number | PriorTable] = Field(default_factory=dict)
 
     def models(self) -> list[ForwardModel]:
-        models = self.model.models(**{"basis": "eulerian"} if self.matter else {})
+        models = self.model.models(
+            line_of_sight=self.tracers.line_of_sight, **{"basis": "eulerian"} if self.matter else {}
+        )
         if len(models) * max(1, len(self.tracers.mass_bins())) > _MOST_FITS:
             raise InputError(f"the mass bins and cutoffs make over {_MOST_FITS} fits. Split them over several runs.")
         return models

@@ -1,7 +1,7 @@
 """The config of `urfeld mock`."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool, StrictInt, StrictStr
 
@@ -21,6 +21,7 @@ class InitialSection(Section):
     file: File | None = None
     dataset: str | None = None
     redshift: Number = 0.0
+    f_NL: Annotated[Number, Field(ge=-1e4, le=1e4)] | None = None
 
 
 class GravitySection(Section):
@@ -78,6 +79,7 @@ class TracersSection(Section):
     nbar: Number
     noise: str = "gaussian"
     cutoff: Number = 0.14
+    line_of_sight: Literal["x", "y", "z"] | None = None
 
 
 class OutputSection(Section):

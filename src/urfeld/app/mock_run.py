@@ -65,8 +65,9 @@ def _epoch(run: Run, redshift: float, given: Catalogue | None, warnings: list[st
             raise InputError(warnings[-1])
     box = next(iter(fields.values())).box
     usual = min(512, max(32, fft_friendly(_MEASURED_K * box / 3.14)))
+    along = run.config.tracers.line_of_sight if run.config.tracers else None
     spectra = {
-        name: measure_power(each, each.grid if isinstance(each, MeshField) else Grid(box, usual))
+        name: measure_power(each, each.grid if isinstance(each, MeshField) else Grid(box, usual), line_of_sight=along)
         for name, each in fields.items()
     }
     for name, each in fields.items():
@@ -102,14 +103,18 @@ def _analyses(run: Run, epoch: Epoch, record: dict[str, Any], warnings: list[str
     data: dict[str, Any] = {"file": table, "k_max": round(k_max, 4)}
     if section and section.noise == "gaussian":
         data |= {"nbar": section.nbar, "shot_noise": "included"}
-    configs: dict[str, tuple[Any, bool]] = {"fit": ({"data": data}, k_max >= needed)}
+    along = {"line_of_sight": section.line_of_sight} if section and section.line_of_sight else {}
+    primordial = {"parameters": {"f_NL.uniform": [-1e4, 1e4]}} if run.config.initial.f_NL else {}
+    data |= {"multipoles": [0, 2]} if along else {}
+    configs: dict[str, tuple[Any, bool]] = {"fit": ({"data": data} | primordial, k_max >= needed)}
     if run.config.kind != "hod":
         tables: dict[str, dict[str, Any]] = {
-            "tracers": {"file": run.path(name, z).name},
+            "tracers": {"file": run.path(name, z).name} | along,
             "initial": {"file": INITIAL},
             "model": {"cutoff": cutoff},
+            **primordial,
         }
-        if name == "galaxies" and cutoff >= 2 * _FEWEST_FUNDAMENTALS * fundamental:
+        if name == "galaxies" and not primordial and cutoff >= 2 * _FEWEST_FUNDAMENTALS * fundamental:
             tables["model"] |= {"bias_order": 4}  # for their massive hosts, third order is about 1 % high in sigma8
         configs["field"] = tables, cutoff >= _FEWEST_FUNDAMENTALS * fundamental
         free = cutoff if section else max(FREE_FIELD_CUTOFF, min(cutoff, 2 * _FEWEST_FUNDAMENTALS * fundamental))
@@ -243,6 +248,7 @@ def run_mock(
             "h": cosmology.h,
             "omega_c": cosmology.omega_c,
             "Omega_m": cosmology.Omega_m,
+            "f_NL": config.initial.f_NL or 0.0,
         },
         "outputs": [epoch.truth for epoch in epochs],
         "files": sorted([*files, *(path.name for paths in own_files(out) for path in paths)]),

@@ -24,7 +24,7 @@ from urfeld.mesh.field import MeshField
 from urfeld.mesh.grid import Grid, fft_friendly
 from urfeld.mocks.biased import biased_mock
 from urfeld.mocks.fof import find_halos
-from urfeld.mocks.gaussian import completed_field, gaussian_field
+from urfeld.mocks.gaussian import completed_field, gaussian_field, with_non_gaussianity
 from urfeld.mocks.snapshot import matter_field, particle_mass
 from urfeld.progress import Track
 
@@ -93,12 +93,15 @@ def require_room(config: MockConfig) -> None:
 def _linear_field(run: Run, grid: Grid) -> np.ndarray:
     """At z = 0. The seed supplies the modes that a user's field lacks."""
     initial = run.config.initial
-    options = {"seed": initial.seed, "fixed": initial.fixed, "paired": initial.paired}
+    options: dict[str, Any] = {"seed": initial.seed, "fixed": initial.fixed, "paired": initial.paired}
     if initial.file is None:
-        return gaussian_field(run.power, grid, **options)  # type: ignore[arg-type]
-    given = read_mesh(initial.file, grid.box, dataset=initial.dataset)
-    growth = float(growth_factor(run.cosmology, initial.redshift))
-    return completed_field(given, 1 / growth, run.power, grid, **options)  # type: ignore[arg-type]
+        field = gaussian_field(run.power, grid, **options)
+    else:
+        given = read_mesh(initial.file, grid.box, dataset=initial.dataset)
+        field = completed_field(
+            given, 1 / float(growth_factor(run.cosmology, initial.redshift)), run.power, grid, **options
+        )
+    return with_non_gaussianity(field, grid, run.cosmology, initial.f_NL or 0.0)
 
 
 def _start(run: Run) -> State:
@@ -173,12 +176,13 @@ def simulate(run: Run, warnings: list[str]) -> None:
 def bias_tracers(run: Run, warnings: list[str]) -> None:
     section, box = run.config.tracers, run.config.mock.box
     assert section and box
-    model = ForwardModel(section.cutoff)
+    model = ForwardModel(section.cutoff, line_of_sight=section.line_of_sight)
     require_memory(model.memory(box), "this mock", "Lower the box size or the cutoff.")
     grid = Grid(box, run.config.output.mesh or model.grids(box).particles.n)
     initial = MeshField(_linear_field(run, grid), box, name="the initial field")
     for redshift in run.track(run.config.redshifts, "Tracers"):
-        given: dict[str, Any] = section.model_dump(exclude={"cutoff"}) | {"seed": run.seed_at(redshift)}
+        given: dict[str, Any] = section.model_dump(exclude={"cutoff", "line_of_sight"})
+        given |= {"seed": run.seed_at(redshift), "f_NL": run.config.initial.f_NL or 0.0}
         with catch_warnings(record=True, action="always", category=UserWarning) as caught:
             tracers = biased_mock(
                 run.cosmology, box=box, redshift=redshift, model=model, initial=initial, **given

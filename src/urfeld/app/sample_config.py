@@ -43,7 +43,7 @@ class SampleConfig(Section):
     parameters: dict[str, Number | PriorTable] = Field(default_factory=dict)
 
     def forward_model(self) -> ForwardModel:
-        models = self.model.models(cutoff=DEFAULT_MODEL.cutoff)
+        models = self.model.models(cutoff=DEFAULT_MODEL.cutoff, line_of_sight=self.tracers.line_of_sight)
         if len(models) > 1 or len(self.tracers.mass_bins()) > 1:
             raise InputError("urfeld sample takes one cutoff, one k_max and one mass bin. Give each its own run.")
         return models[0]

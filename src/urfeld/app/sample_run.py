@@ -116,7 +116,7 @@ def run_sample(
         while outdated:
             outdated.pop(0).unlink(missing_ok=True)
 
-    (tracers,) = tracer_samples(config.tracers, file)
+    (tracers,) = tracer_samples(config, config.tracers, file)
     given: dict[str, Any] = {
         "redshift": file.redshift,
         "nbar": config.tracers.nbar,

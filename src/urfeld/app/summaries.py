@@ -52,7 +52,7 @@ def print_sample(result: dict[str, Any]) -> None:
     if not result["converged"]:
         print("  did not converge")
         return
-    _print_estimates(estimates, ["alpha", "sigma8", "bao_scale", "n_s", "omega_c", "b1"], 9)
+    _print_estimates(estimates, ["alpha", "sigma8", "f", "f_NL", "bao_scale", "n_s", "omega_c", "b1"], 9)
     if "correlation" in metrics:
         print("  r = {correlation:.3f} with the true field; linear filter: {wiener_correlation:.3f}".format(**metrics))
 

@@ -24,24 +24,31 @@ LAGRANGIAN_TRACES: dict[str, Traces] = {
 }
 DENSITY = "delta"
 GRADIENT_SQUARED = "grad_sigma2"
+STRETCH = "stretch"  # what the velocities alone make of a uniform density
+POTENTIAL = "phi"
 EULERIAN_COEFFICIENTS = {"half_delta2": "b2", "K2": "bK2"}
 
 
 @dataclass(frozen=True)
 class Operator:
-    """The `laplacians`-th Laplacian of the field named `field`, which starts at `order` in the linear density."""
+    """The `laplacians`-th Laplacian of the field named `field`, which starts at `order` in the linear density.
+
+    In redshift space it may be multiplied by mu^2 so many `mu2` times.
+    """
 
     coefficient: str
     field: str
     order: int
     laplacians: int = 0
+    mu2: int = 0
 
 
-def operator_basis(basis: str, order: int, derivative_order: int) -> tuple[Operator, ...]:
+def operator_basis(basis: str, order: int, derivative_order: int, redshift_space: bool = False) -> tuple[Operator, ...]:
     """The operators of an expansion. The first is always the Eulerian density, with coefficient b1.
 
     `derivative_order` 1 adds its Laplacian. 2 adds its second Laplacian, the Laplacians of the second-order
-    operators, and in the Lagrangian basis (grad sigma)^2.
+    operators, and in the Lagrangian basis (grad sigma)^2. Redshift space adds the velocities' own term, whose b_v is 1
+    by the equivalence principle, and with any derivatives the leading velocity bias, k^2 mu^2 and k^2 mu^4.
     """
     if basis == "eulerian":
         higher = [Operator(coefficient, field, 2) for field, coefficient in EULERIAN_COEFFICIENTS.items()]
@@ -56,4 +63,7 @@ def operator_basis(basis: str, order: int, derivative_order: int) -> tuple[Opera
         operators += [Operator(f"c_lap_{op.coefficient.removeprefix('b_')}", op.field, 2, 1) for op in quadratic]
         if quadratic and basis == "lagrangian":
             operators.append(Operator(f"c_{GRADIENT_SQUARED}", GRADIENT_SQUARED, 2))
+    if redshift_space:
+        operators.append(Operator("b_v", STRETCH, 1))
+        operators += [Operator(f"c_mu{2 * power}", DENSITY, 1, 1, power) for power in (1, 2) if derivative_order]
     return tuple(operators)

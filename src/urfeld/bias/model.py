@@ -1,5 +1,6 @@
 """The settings of the forward model, and the grids that follow from them."""
 
+import functools
 import math
 from dataclasses import asdict, dataclass
 from numbers import Integral
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from urfeld.bias.basis import Operator, operator_basis
+from urfeld.bias.basis import POTENTIAL, Operator, operator_basis
 from urfeld.errors import InputError, require_choice, require_positive
 from urfeld.mesh.grid import Grid, fft_friendly
 from urfeld.mesh.modes import ModeSet
@@ -19,6 +20,12 @@ _MOST_LPT_ORDER = 8
 _BY_BASIS: Any = None
 _MOST_CELLS = 2**20
 FREE_FIELD_CUTOFF = 0.1  # h/Mpc; the default where the initial field is sampled
+
+
+@functools.lru_cache(maxsize=4)
+def _factors(operators: tuple[Operator, ...], modes: ModeSet, axis: int | None) -> np.ndarray:
+    mu2 = 0.0 if axis is None else modes.mu2(axis)
+    return np.array([(-(modes.k**2)) ** operator.laplacians * mu2**operator.mu2 for operator in operators])
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,8 @@ class ForwardModel:
     are built from the evolved density cut at `cutoff`. `k_max` defaults to `cutoff`, and `bias_order`
     to 3 (Lagrangian) or 2 (Eulerian). `particles` and `mesh` override the sizes of the grids. With
     `gravity="pm"` LPT only starts the particles, and so many particle-mesh `steps` move them on. With
-    `gravity="linear"` nothing moves, and the density is the linear one.
+    `gravity="linear"` nothing moves, and the density is the linear one. With a `line_of_sight`, "x", "y" or "z", the
+    tracers are in redshift space. `primordial` also carries the potential of f_NL; fits and mocks set it themselves.
     """
 
     cutoff: float = 0.14
@@ -53,6 +61,8 @@ class ForwardModel:
     mesh: int | None = None
     gravity: str = "lpt"
     steps: int = 6
+    line_of_sight: str | None = None
+    primordial: bool = False
 
     def __post_init__(self) -> None:
         require_positive("the cutoff", self.cutoff)
@@ -66,6 +76,12 @@ class ForwardModel:
         require_choice("gravity", self.gravity, ("lpt", "pm", "linear"))
         require_choice("filter shape", self.filter, ("sphere", "cube"))
         require_choice("window", self.window, _CELLS_PER_WAVELENGTH)
+        if self.line_of_sight is not None:
+            require_choice("line of sight", self.line_of_sight, "xyz")
+        if (self.line_of_sight or self.primordial) and (self.basis, self.gravity) != ("lagrangian", "lpt"):
+            raise InputError("redshift space and f_NL need the Lagrangian basis and LPT. Use that model, the default.")
+        if self.primordial and self.bias_order is not _BY_BASIS and self.bias_order > 3:
+            raise InputError("the response to f_NL is known up to third order in the bias. Set bias_order = 3.")
         if self.bias_order is _BY_BASIS:
             object.__setattr__(self, "bias_order", 3 if self.basis == "lagrangian" else 2)
         most_bias = 4 if self.basis == "lagrangian" else 2
@@ -93,6 +109,7 @@ class ForwardModel:
     def settings(self) -> dict[str, Any]:
         """The fields by name, with k_max filled in."""
         unused = {"lpt": ("gravity", "steps"), "linear": ("steps",), "pm": ()}[self.gravity]
+        unused += ("line_of_sight", "primordial")  # they follow from the tracers and the parameters
         return {name: value for name, value in asdict(self).items() if name not in unused} | {"k_max": self.k_limit}
 
     @property
@@ -102,21 +119,29 @@ class ForwardModel:
 
     @property
     def operators(self) -> tuple[Operator, ...]:
-        return operator_basis(self.basis, self.bias_order, self.derivative_order)
+        return operator_basis(self.basis, self.bias_order, self.derivative_order, bool(self.line_of_sight))
+
+    @property
+    def axis(self) -> int | None:
+        """Of the line of sight."""
+        return "xyz".index(self.line_of_sight) if self.line_of_sight else None
 
     @property
     def fields(self) -> tuple[str, ...]:
         """The distinct fields behind the operators; the density comes first."""
-        return tuple(dict.fromkeys(operator.field for operator in self.operators))
+        return tuple(dict.fromkeys(operator.field for operator in self.operators)) + (POTENTIAL,) * self.primordial
 
     def modes(self, box: float) -> ModeSet:
         return ModeSet(box, self.k_limit)
 
+    def factors(self, modes: ModeSet) -> np.ndarray:
+        """What multiplies the field of each operator: (operators, modes)."""
+        return _factors(self.operators, modes, self.axis)
+
     def templates(self, fields: Any, modes: ModeSet) -> Any:
         """The operators' modes, (operators, modes), from those of `self.fields`, in NumPy or JAX."""
         rows = np.array([self.fields.index(operator.field) for operator in self.operators])
-        laplacians = np.array([(-(modes.k**2)) ** operator.laplacians for operator in self.operators])
-        return fields[rows, : modes.size] * laplacians.astype(fields.real.dtype)
+        return fields[rows, : modes.size] * self.factors(modes).astype(fields.real.dtype)
 
     def alias_free_size(self, box: float, order: float) -> int:
         """A product of `order` cut fields is free of aliasing below k_max for n > (order cutoff + k_max) / k_F."""
@@ -154,6 +179,7 @@ class ForwardModel:
         grids, channels = self.grids(box), 1 << (len(self.fields) - 1).bit_length()
         order = max(self.lpt_order, self.bias_order - 1)
         stepping = 24 * grids.particles.n**3 * (self.gravity == "pm")
+        stepping += 9 * (self.lpt_order + 1) * grids.particles.n**3 * bool(self.line_of_sight)
         if self.basis == "eulerian":
             return 4.0 * ((14 * order - 8) * grids.particles.n**3 + 6 * grids.mesh.n**3 + stepping)
         return 4.0 * ((14 * order + 2 * channels) * grids.particles.n**3 + 4 * channels * grids.mesh.n**3 + stepping)

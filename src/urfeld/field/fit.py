@@ -1,8 +1,8 @@
 """Field-level inference with the initial field known: from the inputs to the fits."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,41 +12,30 @@ from urfeld.cosmology.growth import growth_factor
 from urfeld.cosmology.linear import LinearPower, linear_power
 from urfeld.cosmology.parameters import Cosmology
 from urfeld.errors import InputError
-from urfeld.field import diagnostics, matching, verdict
-from urfeld.field.amplitude import Amplitude, compared_modes, measure_amplitude
-from urfeld.field.estimator import binned_estimates
+from urfeld.field import diagnostics, matching
+from urfeld.field.amplitude import compared_modes, measure_amplitude
+from urfeld.field.bands import Bands, NoiseModel
+from urfeld.field.description import Solution, Tracers, described
+from urfeld.field.masked import Survey
+from urfeld.field.masked_solver import MaskedSolver
 from urfeld.field.noise import polynomial_basis
 from urfeld.field.options import FitOptions
-from urfeld.field.posterior import posterior
-from urfeld.field.reshaping import reshaped_posterior, wavenumbers
-from urfeld.field.response import DEGREES, AmplitudeResponse, eulerian_response, lagrangian_response, tabulate
+from urfeld.field.refinement import refined_posterior
+from urfeld.field.response import DEGREES, AmplitudeResponse, eulerian_response, tabulate
 from urfeld.field.result import FieldFit
-from urfeld.field.shape import Shape, build_shape
-from urfeld.inference.estimate import Estimate
+from urfeld.field.setup import Setup
+from urfeld.field.shape import build_shape
+from urfeld.field.solvers import PeriodicSolver, Solver
+from urfeld.inference.priors import Normal, Uniform
 from urfeld.machine import require_memory
 from urfeld.measure.catalogue import RESAMPLES_PER_PASS, Catalogue
 from urfeld.mesh.field import MeshField
 from urfeld.mesh.modes import ModeSet
-from urfeld.mesh.spectra import take
+from urfeld.mesh.spectra import take, wavenumbers
 from urfeld.progress import Track, silent
 
-Tracers = Catalogue | MeshField
-_LEAST_MODES_PER_PARAMETER = 8
-
-
-@dataclass(frozen=True, eq=False)
-class _Setup:
-    """What all fits of a run share. `linear` and `power` are at the tracers' redshift."""
-
-    initial: MeshField
-    linear: np.ndarray
-    power: LinearPower
-    amplitude: Amplitude
-    sigma8: float
-    cosmology: Cosmology
-    options: FitOptions
-    shape: Shape | None
-    track: Track
+_ALIKE = 1e-7
+_LEAST_MODES_PER_PARAMETER, _MOST_JOINT = 8, 8
 
 
 def _require_feasible(
@@ -85,7 +74,7 @@ def require_enough_modes(model: ForwardModel, box: float) -> None:
         )
 
 
-def _matched_modes(sample: Tracers, model: ForwardModel, setup: _Setup) -> tuple[np.ndarray, float]:
+def _matched_modes(sample: Tracers, model: ForwardModel, setup: Setup) -> tuple[np.ndarray, float]:
     """The tracers' modes up to k_max, and their correlation with the initial field, once the two are seen to match.
 
     A low k_max hardly shows a shift, so a catalogue is then compared with the linear field up to the cutoff.
@@ -93,6 +82,8 @@ def _matched_modes(sample: Tracers, model: ForwardModel, setup: _Setup) -> tuple
     fitted = model.modes(sample.box)
     if isinstance(sample, MeshField):
         modes, data = fitted, sample.modes(fitted)
+    elif sample.mask:
+        modes, data = fitted, Survey.of([sample], Bands(fitted)).modes()[0]
     else:
         modes = ModeSet(sample.box, model.cutoff)
         data = sample.modes(modes, model.grids(sample.box).mesh, model.window)
@@ -103,17 +94,8 @@ def _matched_modes(sample: Tracers, model: ForwardModel, setup: _Setup) -> tuple
     return data[: fitted.size], correlation
 
 
-def _resamples(sample: Tracers, model: ForwardModel, setup: _Setup) -> Iterator[np.ndarray]:
-    total = setup.options.bootstrap
-    if isinstance(sample, Catalogue) and total:
-        mesh = model.grids(sample.box).mesh
-        batches = sample.resampled_modes(model.modes(sample.box), mesh, model.window, setup.options.seed)
-        for done in setup.track(range(0, total, RESAMPLES_PER_PASS), "Bootstrap"):
-            yield next(batches)[: total - done]
-
-
 def _checked_matter(
-    matter: MeshField, sample: Tracers, data: np.ndarray, model: ForwardModel, setup: _Setup
+    matter: MeshField, sample: Tracers, data: np.ndarray, model: ForwardModel, setup: Setup
 ) -> np.ndarray:
     """The spectrum of `matter`, once it is seen to match the tracers' `data` and the initial field."""
     modes, spectrum = model.modes(matter.box), matter.spectrum(model.alias_free_size(matter.box, 2))
@@ -125,98 +107,35 @@ def _checked_matter(
     return spectrum
 
 
-def _response(model: ForwardModel, evolved: np.ndarray | None, setup: _Setup) -> AmplitudeResponse:
-    box = setup.initial.box
+def _response(model: ForwardModel, evolved: np.ndarray | None, setup: Setup) -> AmplitudeResponse:
     if model.basis == "lagrangian":
-        fields_at = lagrangian_response(setup.linear, box, model)
+        fields_at = setup.fields_at(model, setup.start(model))
     else:
-        fields_at = eulerian_response(setup.linear, evolved, setup.power.scaled(setup.amplitude.adopted), box, model)
-    return tabulate(fields_at, setup.options.alpha_span(setup.amplitude.adopted), setup.track)
+        power = setup.power.scaled(setup.amplitude.adopted)
+        fields_at = eulerian_response(setup.linear, evolved, power, setup.initial.box, model)
+    return tabulate(fields_at, setup.span, setup.track)
 
 
-def _sigma8(alpha: Estimate, setup: _Setup) -> Estimate:
-    amplitude = setup.amplitude
-    scale, spread = (
-        setup.sigma8 * amplitude.adopted,
-        amplitude.is_rescaled * amplitude.measured_sigma / amplitude.measured,
-    )
-    return Estimate(scale * alpha.mean, scale * math.hypot(alpha.sigma, spread * alpha.mean), scale * alpha.best)
-
-
-def _fit_one(
-    sample: Tracers,
-    data: np.ndarray,
-    correlation: float,
-    model: ForwardModel,
-    response: AmplitudeResponse | None,
-    setup: _Setup,
-) -> FieldFit:
-    box, options = sample.box, setup.options
-    modes, grids = model.modes(box), model.grids(box)
-    basis = polynomial_basis(modes.shell_k, modes.k_max, options.noise_order)
+def _solver(samples: Sequence[Tracers], data: np.ndarray, model: ForwardModel, setup: Setup) -> Solver:
+    modes, options = model.modes(setup.initial.box), setup.options
+    bands = Bands(modes, model.axis)
+    k = bands.mean(modes.k)
+    functions = [*polynomial_basis(k, modes.k_max, options.noise_order)]
     if options.noise_template:
-        basis = np.vstack([basis, diagnostics.higher_order_template(modes.shell_k, modes.k_max, setup.power)])
-    if setup.shape:
-        span = options.alpha_span(setup.amplitude.adopted)
-        result, response, failures = reshaped_posterior(
-            data, setup.linear, setup.shape, setup.cosmology, span, modes, basis, model, options
-        )
-    else:
-        assert response
-        result, failures = posterior(data, response, modes, basis, model, options), []
-
-    best, beta = result.best, result.best.coefficients.mean[: len(model.operators)]
-    operators, variance = model.templates(response(best.alpha), modes), np.repeat(best.variance, modes.shell_sizes)
-    prediction, density = beta @ operators, best.alpha * operators[0]
-    residual = data - prediction
-    shift = matching.require_alignment(data, sample.name, prediction / variance, setup.initial, modes)
-    matching.require_real_space(residual, density, variance, modes, sample.name)
-    templates = np.vstack([operators, beta @ model.templates(response.slope(best.alpha), modes)])
-    tables = binned_estimates(
-        templates, data, _resamples(sample, model, setup), modes, best.variance, model, best.alpha
+        functions.append(diagnostics.higher_order_template(k, modes.k_max, setup.power))
+    signed = (
+        [bands.mean(modes.mu2(model.axis) * (modes.k / modes.k_max) ** 2)]
+        if model.axis is not None and options.noise_order
+        else []
     )
-
-    points = sample if isinstance(sample, Catalogue) else None
-    spectra = diagnostics.residual_power(data, residual, variance, modes, len(basis))
-    linear_bias, _ = matching.large_scale_slope(data, density, modes)
-    validity = diagnostics.validity_numbers(
-        setup.power.scaled(best.alpha * setup.amplitude.adopted),
-        model.cutoff,
-        modes.k_max,
-        points.lagrangian_radius(setup.cosmology.Omega_m) if points else 0.0,
-        linear_bias,
-        tables[1].values["V2"][-1] * box**3,
-    )
-    failures, residual_p = failures + verdict.failures(result, response, spectra, options.noise_order), spectra.p_value
-    alpha = result.parameters["alpha"]
-    return FieldFit(
-        name=sample.name,
-        box=box,
-        model=model,
-        parameters={"alpha": alpha, "sigma8": _sigma8(alpha, setup)} | result.parameters,
-        metrics={"ln_likelihood": best.log_likelihood, "n_modes": 2 * modes.size, "residual_p": residual_p},
-        diagnostics={
-            "grids": {"particles": grids.particles.n, "mesh": grids.mesh.n},
-            "tracers": len(points) if points else None,
-            "shot_noise": points.shot_noise if points else None,
-            "bootstrap": options.bootstrap if points else 0,
-            "linear_bias": linear_bias,
-            "correlation": correlation,
-            "shift": shift.tolist(),
-            "initial_amplitude": setup.amplitude.measured,
-            "series_error": response.error,
-            "validity": validity,
-            "edgeworth": diagnostics.edgeworth_term(residual, density, variance, modes),
-        },
-        warnings=failures + verdict.cautions(model, box, alpha, setup.amplitude, validity, residual_p),
-        converged=not failures,
-        posterior=result.curve,
-        per_shell=tables[0],
-        cumulative=tables[1],
-        residual_power=spectra,
-        data=data,
-        prediction=prediction,
-    )
+    noise = NoiseModel(np.array(functions + signed), bands.counts, len(signed))
+    if len(data) > 1 and np.linalg.eigvalsh(np.corrcoef(data.view(float)))[0] < _ALIKE:
+        raise InputError("one of the joint tracers repeats another, or is a sum of others. Give each point once.")
+    if not (masked := [sample for sample in samples if isinstance(sample, Catalogue) and sample.mask]):
+        return PeriodicSolver(bands, noise, data)
+    if len(masked) < len(samples):
+        raise InputError(f"{masked[0].name} has a mask and another tracer has none. Give joint tracers one mask.")
+    return MaskedSolver.of(Survey.of(masked, bands), noise)
 
 
 def fit_fields(
@@ -230,17 +149,24 @@ def fit_fields(
     initial_redshift: float = 0.0,
     matter: MeshField | None = None,
     power: LinearPower | None = None,
+    joint: bool = False,
     track: Track = silent,
 ) -> list[FieldFit]:
     """Fit each of `samples`, at `redshift`, with each of `models`; the samples vary fastest in the result.
 
     `initial` is the linear density contrast scaled to `initial_redshift`. `matter` is an evolved density at
     `redshift` that stands in for LPT in Eulerian models. `power` replaces CAMB's linear spectrum at z = 0.
-    All samples share a model's forward runs, and so do models that differ only in k_max.
+    All samples share a model's forward runs, and so do models that differ only in k_max. `joint` samples have one
+    likelihood, with their cross noise: their fits then share alpha, f and f_NL, and each has its own bias.
     """
     options, box = options or FitOptions(), initial.box
     if not samples or not models:
         raise InputError("there is nothing to fit; give at least one sample and one model.")
+    if joint and not 1 < len(samples) <= _MOST_JOINT:
+        raise InputError(
+            f"a joint fit takes 2 to {_MOST_JOINT} samples, and there are {len(samples)}. Give mass bins, or several files."
+        )
+    models = [replace(model, primordial="f_NL" in options.priors) for model in models]
     for model in models:
         _require_feasible(samples, initial, matter, model, options)
     growth = float(growth_factor(cosmology, redshift))
@@ -253,22 +179,32 @@ def fit_fields(
         take(linear, compared), compared, cutoff, today.scaled(growth), initial.name, is_own_spectrum=bool(power)
     )
     shape = build_shape(options.priors, cosmology, today.scaled(growth), redshift, wavenumbers(box, len(linear)), track)
-    setup = _Setup(initial, linear, today.scaled(growth), amplitude, today.sigma8, cosmology, options, shape, track)
+    setup = Setup(
+        initial, linear, today.scaled(growth), amplitude, today.sigma8, cosmology, redshift, options, shape, track
+    )
 
     families: dict[ForwardModel, list[ForwardModel]] = {}
     for model in models:
         families.setdefault(replace(model, k_max=None), []).append(model)
+    groups = [list(range(len(samples)))] if joint else [[index] for index in range(len(samples))]
     fits: dict[tuple[ForwardModel, int], FieldFit] = {}
     for family in families.values():
         widest = max(family, key=lambda model: model.k_limit)
         grids = widest.grids(box)
         data, correlations = zip(*(_matched_modes(sample, widest, setup) for sample in samples), strict=True)
         evolved = _checked_matter(matter, samples[0], data[0], widest, setup) if matter else None
-        response = None if shape else _response(widest, evolved, setup)
-        for model, index in track([(model, index) for model in family for index in range(len(samples))], "Fits"):
+        response = _response(widest, evolved, setup)
+        if not any(isinstance(options.priors.get(name), Uniform | Normal) for name in setup.start(widest)):
+            setup.release()
+        for model, group in track([(model, group) for model in family for group in groups], "Fits"):
             shared = replace(model, particles=grids.particles.n, mesh=grids.mesh.n)
-            values = data[index][: model.modes(box).size]
-            fits[model, index] = _fit_one(samples[index], values, correlations[index], shared, response, setup)
+            values = np.array([data[index][: model.modes(box).size] for index in group])
+            solver = _solver([samples[index] for index in group], values, shared, setup)
+            result, final, solver, failures = refined_posterior(solver, response, shared, widest, setup)
+            solution = Solution(result, final, solver, failures, solver.completed(result.prediction, options.seed))
+            for place, index in enumerate(group):
+                fits[model, index] = described(solution, place, samples[index], correlations[index], shared, setup)
+        setup.release()
     return [fits[model, index] for model in models for index in range(len(samples))]
 
 

@@ -120,18 +120,23 @@ def require_alignment(
     return shift
 
 
-def require_real_space(
-    residual: np.ndarray, density: np.ndarray, variance: np.ndarray, modes: ModeSet, name: str
+def require_line_of_sight(
+    residual: np.ndarray, density: np.ndarray, variance: np.ndarray, modes: ModeSet, name: str, stated: str | None
 ) -> None:
-    """Refuse tracers whose `residual` holds the f mu^2 delta of redshift space along an axis."""
+    """Refuse tracers whose `residual` holds the f mu^2 delta of redshift space along an axis that is not `stated`."""
     templates = ((modes.vectors / modes.k) ** 2 - 1 / 3) * density
     scores = (templates.conj() * residual).real / variance
     rates = scores.sum(axis=1) / (abs(templates) ** 2 / variance).sum(axis=1)
-    axis = np.argmax(rates)
+    axis = np.argmax(np.where([letter == stated for letter in "xyz"], -np.inf, rates))
     if rates[axis] > _LEAST_GROWTH_RATE and scores[axis].sum() ** 2 > _CLEAR_CHI2 * np.sum(scores[axis] ** 2):
+        if stated:
+            raise InputError(
+                f"{name}: the clustering is not that of redshift space along {stated}. Check line_of_sight. To shift "
+                "real-space positions by their velocities, set tracers.redshift_space = true; or free f."
+            )
         raise InputError(
-            f"{name}: the clustering is stronger along {'xyz'[axis]}, as in redshift space, which this model does "
-            "not describe. Supply real-space positions."
+            f"{name}: the clustering is stronger along {'xyz'[axis]}, as in redshift space. Set "
+            f'tracers.line_of_sight = "{"xyz"[axis]}", or supply real-space positions.'
         )
 
 

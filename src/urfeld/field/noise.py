@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-from scipy.optimize import nnls
 
 from urfeld.errors import InputError
 from urfeld.mesh.modes import ModeSet
@@ -57,25 +56,6 @@ def to_powers_of_k(k_max: float, order: int) -> np.ndarray:
     """The matrix that turns the amplitudes of `polynomial_basis` into V0, V2, V4."""
     k = np.linspace(0, k_max, order // 2 + 1)
     return np.linalg.solve(np.vander(k**2, increasing=True), polynomial_basis(k, k_max, order).T)
-
-
-def variance_step(basis: np.ndarray, counts: np.ndarray, squares: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
-    """Amplitudes >= 0 of higher likelihood, given the summed squared residuals of `counts` modes a shell.
-
-    A step of Fisher scoring. Its fixed point is Eq. D.2 (without that equation's factor 1/2).
-    """
-
-    def cost(trial: np.ndarray) -> float:
-        variance = trial @ basis
-        return float(np.sum(counts * np.log(variance) + squares / variance)) if variance.min() > 0 else math.inf
-
-    weight = np.sqrt(counts) / (amplitudes @ basis)
-    step = nnls((basis * weight).T, squares / counts * weight)[0] - amplitudes
-    before = cost(amplitudes)
-    for share in 0.5 ** np.arange(30):
-        if cost(amplitudes + share * step) <= before:
-            return amplitudes + share * step
-    return amplitudes
 
 
 def variance_covariance(basis: np.ndarray, counts: np.ndarray, variance: np.ndarray) -> np.ndarray:

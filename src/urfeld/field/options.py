@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 
@@ -14,13 +14,30 @@ from urfeld.field.shape import SHAPE
 from urfeld.inference.priors import Normal, Prior, Uniform
 
 ALPHA_SPAN = Uniform(0.4, 1.8)
+SURVEY = ("f", "f_NL")
 _MOST_RESAMPLES = 10_000
+
+
+def require_constrained(priors: Mapping[str, Prior], model: ForwardModel) -> None:
+    """Refuse a parameter of redshift space or of f_NL on which nothing depends."""
+    if absent := [name for name in ("f", "b_v", "c_mu2", "c_mu4") if name in priors and not model.line_of_sight]:
+        raise InputError(
+            f"real-space tracers cannot constrain {absent[0]}. Remove it, or set tracers.line_of_sight for a catalogue "
+            "in redshift space."
+        )
+    if "b_phi" in priors and ("f_NL" not in priors or not isinstance(priors["b_phi"], Real) or not priors["b_phi"]):
+        raise InputError(
+            "the data fix only f_NL times b_phi. Give f_NL, and fix b_phi at a number other than 0, or leave it out."
+        )
+    if isinstance(rate := priors.get("f"), Real) and not -1 <= float(rate) <= 3:
+        raise InputError(f"the growth rate f is {rate}. Give one from 0 to 3.")
 
 
 @dataclass(frozen=True)
 class FitOptions:
     """`priors` maps "alpha" or a bias coefficient to a `Normal` or a fixed number; alpha may be `Uniform`.
-    So may "bao_scale", "n_s" and "omega_c", which reshape the initial field.
+    So may "bao_scale", "n_s" and "omega_c", which reshape the initial field; the growth rate "f" in redshift space, by
+    default the cosmology's; and "f_NL", whose response "b_phi" is the universal one unless it is fixed.
 
     Without one, the scaled coefficient b alpha^order has a flat prior, and alpha is uniform where it gives 0.4
     to 1.8 times the cosmology's sigma8. `coefficients` is "marginalise" or "profile". The variance runs to
@@ -47,15 +64,18 @@ class FitOptions:
         for name, prior in self.priors.items():
             if name == "alpha" and not isinstance(prior, Normal):
                 require_positive("the least alpha", prior.low if isinstance(prior, Uniform) else prior)
-            elif isinstance(prior, Uniform) and name not in SHAPE:
+            elif isinstance(prior, Uniform) and name not in (*SHAPE, *SURVEY):
                 raise InputError(
                     f"{name} has a uniform prior, but bias coefficients are integrated out analytically. Give a "
                     "normal prior or a fixed number, or leave it out for a flat prior."
                 )
 
     def require_known(self, model: ForwardModel) -> None:
+        require_constrained(self.priors, model)
         for name in self.priors:
-            require_choice("parameter", name, ["alpha", *SHAPE, *(op.coefficient for op in model.operators)])
+            require_choice(
+                "parameter", name, ["alpha", *SHAPE, *SURVEY, "b_phi", *(op.coefficient for op in model.operators)]
+            )
             if name in SHAPE and model.basis == "eulerian":
                 raise InputError(
                     f"{name} changes the initial field, which only the Lagrangian basis follows. Use that."
@@ -74,7 +94,7 @@ class FitOptions:
         """The prior mean and width of each beta = b alpha^order; the width is inf if flat, 0 if fixed."""
         rows = []
         for operator in model.operators:
-            prior = self.priors.get(operator.coefficient)
+            prior = self.priors.get(operator.coefficient, 1.0 if operator.coefficient == "b_v" else None)
             moments = (prior.mean, prior.sigma) if isinstance(prior, Normal) else (prior, 0.0)
             rows.append(np.array((0.0, np.inf) if prior is None else moments) * alpha**operator.order)
         mean, sigma = np.transpose(rows)

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from urfeld.bias.eulerian import eulerian_fields, evolved_spectrum
-from urfeld.bias.lagrangian import advect, lagrangian_fields
 from urfeld.bias.model import ForwardModel
 from urfeld.cosmology.linear import LinearPower
 from urfeld.field.renormalisation import COUNTERTERM_SHARES, counterterm
@@ -32,12 +31,15 @@ class AmplitudeResponse:
     span: Uniform
     series: np.ndarray  # (terms, fields, modes)
 
-    def _combine(self, alpha: float, derivative: int) -> np.ndarray:
+    def weights(self, alpha: float, derivative: int = 0) -> np.ndarray:
+        """Of the series' terms."""
         half = (self.span.high - self.span.low) / 2
         terms = chebyshev.chebder(np.eye(len(self.series)), derivative, 1 / half)
-        weights = chebyshev.chebval((alpha - self.span.low) / half - 1, terms)
+        return np.asarray(chebyshev.chebval((alpha - self.span.low) / half - 1, terms))
+
+    def _combine(self, alpha: float, derivative: int) -> np.ndarray:
         flat = self.series.reshape(len(self.series), -1).view(np.float64)
-        return (weights @ flat).view(np.complex128).reshape(self.series.shape[1:])
+        return (self.weights(alpha, derivative) @ flat).view(np.complex128).reshape(self.series.shape[1:])
 
     def __call__(self, alpha: float) -> np.ndarray:
         return self._combine(alpha, 0)
@@ -47,8 +49,9 @@ class AmplitudeResponse:
 
     @functools.cached_property
     def error(self) -> float:
+        """A field that is faint beside the density, as the stretch is for a small f, is compared with that."""
         first, last = np.linalg.norm(self.series[[0, -1]], axis=-1)
-        return float(np.max(last / first))
+        return float(np.max(last / np.maximum(first, 0.1 * first[0])))
 
 
 def tabulate(fields_at: FieldsAt, span: Uniform, track: Track) -> AmplitudeResponse:
@@ -64,12 +67,6 @@ def tabulate(fields_at: FieldsAt, span: Uniform, track: Track) -> AmplitudeRespo
         if response.error < TOLERANCE:
             break
     return response
-
-
-def lagrangian_response(linear: np.ndarray, box: float, model: ForwardModel) -> FieldsAt:
-    """From the spectrum of the linear field. LPT is solved once, since psi_n scales as alpha^n."""
-    fields = lagrangian_fields(linear.astype(np.complex64), box, model)
-    return lambda alpha: np.asarray(advect(fields, alpha, box, model))
 
 
 def eulerian_response(

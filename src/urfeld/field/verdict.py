@@ -6,6 +6,7 @@ from urfeld.field.diagnostics import ResidualPower
 from urfeld.field.posterior import Posterior
 from urfeld.field.response import TOLERANCE, AmplitudeResponse
 from urfeld.inference.estimate import Estimate
+from urfeld.measure.catalogue import Catalogue
 
 _EDGE_DENSITY = 0.01  # of the peak: 3 sigma for a Gaussian
 
@@ -96,3 +97,15 @@ def cautions(
         ),
     )
     return [text for applies, text in checks if applies]
+
+
+def survey_cautions(rate: Estimate | None, points: Catalogue | None) -> list[str]:
+    found = []
+    if rate and rate.sigma and rate.mean < min(0.15, 3 * rate.sigma):
+        found.append(
+            "f is consistent with 0, as for real-space positions. To shift them by their velocities, set "
+            "tracers.redshift_space = true."
+        )
+    if points and points.outside_mask:
+        found.append(f"{points.name} has {points.outside_mask:,} points where the mask is 0. They are left out.")
+    return found

@@ -44,6 +44,9 @@ class Displacement:
             curl = tuple(left + right for left, right in zip(self.curl, other.curl, strict=True))
         return Displacement(self.divergence + other.divergence, curl)
 
+    def scaled(self, factor: float) -> "Displacement":
+        return Displacement(factor * self.divergence, self.curl and tuple(factor * part for part in self.curl))
+
     def _spectra(self, grid: Grid, curl: tuple[jax.Array, ...]) -> list[jax.Array]:
         """psi(k) = i (k x curl - k div) / k^2."""
         k, inverse = wave_vectors(grid, self.divergence), inverse_k_squared(grid, self.divergence)
@@ -85,6 +88,12 @@ def _mu3(a: Tensor, b: Tensor, c: Tensor) -> Any:
         sum(a[i][h] * (minor(b, c, j, k, m, n) + minor(c, b, j, k, m, n)) for (i, j, k), (h, m, n) in rows_and_columns)
         / 6
     )
+
+
+def jacobian(distortion: Tensor) -> Any:
+    """det(1 + M), the volume of a particle over its first one."""
+    matrix = [[entry + (i == j) for j, entry in enumerate(row)] for i, row in enumerate(distortion)]
+    return _mu3(matrix, matrix, matrix)
 
 
 def _next_order(distortions: list[Tensor]) -> Displacement:

@@ -11,6 +11,7 @@ from urfeld.io.containers import Container, open_container
 from urfeld.io.files import format_of, reading, within
 from urfeld.io.finders import stated_by
 from urfeld.machine import require_memory
+from urfeld.measure.mask import Mask
 from urfeld.mesh.field import MeshField
 from urfeld.mesh.spectra import field_from_half_complex
 
@@ -52,6 +53,15 @@ def _stated_window(attributes: dict[str, Any]) -> str | None:
     if window is None or np.all(attributes.get("MeshSource_compensated", False)):
         return None
     return "ngp" if window in ("nearest", "nnb") else window
+
+
+def read_mask(path: str | Path) -> Mask:
+    """The one array of three dimensions in an npy, npz or HDF5 file."""
+    with reading(path := Path(path)):
+        if (kind := format_of(path)) not in ("npy", "npz", "hdf5", "bigfile"):
+            raise InputError("it is not a mask in a known format. Give an (n, n, n) array in an npy or HDF5 file.")
+        values = _values(open_container(path, kind), kind, None)[0]
+    return Mask(values, str(path))
 
 
 def read_mesh(

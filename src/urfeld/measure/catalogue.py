@@ -10,6 +10,7 @@ import numpy as np
 from urfeld.errors import InputError, require_positive
 from urfeld.machine import require_memory
 from urfeld.measure.extent import Extent
+from urfeld.measure.mask import Mask
 from urfeld.measure.points import Points, PointStream, empty_mass_bin
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.modes import ModeSet
@@ -24,6 +25,8 @@ class Catalogue:
 
     The box may start at 0 or be centred on it. Positions that contradict it are refused. `name` stands for
     the catalogue in messages and results. Peculiar `velocities` (N, 3) [km/s] and `weights` are for `measure_power`.
+    A `mask`, a `Mask` or its array, is for the field level. Points where it is 0 are dropped, and counted in
+    `outside_mask`.
     """
 
     positions: np.ndarray
@@ -35,6 +38,8 @@ class Catalogue:
     weights: np.ndarray | None = None
     redshift: float | None = None
     Omega_m: float | None = None
+    mask: Any = None
+    outside_mask: int = 0
 
     def __post_init__(self) -> None:
         require_positive("the box size", self.box)
@@ -47,11 +52,17 @@ class Catalogue:
             self._points.require_valid()
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from error
-        if problem := Extent.of(self.positions, self.box).contradiction():
+        if problem := Extent.of(self.positions, self.box).contradiction(fills=self.mask is None):
             raise InputError(f"{self.name}: {problem}")
+        if self.mask is not None:
+            mask = self.mask if isinstance(self.mask, Mask) else Mask(self.mask)
+            inside = mask.observed(self.positions, self.box, self.name)
+            changes = {"mask": mask, "outside_mask": self.outside_mask + int(np.sum(~inside))}
+            for name, value in (changes | self._points.subset(inside)._asdict()).items():
+                object.__setattr__(self, name, value)
 
     @classmethod
-    def from_stream(cls, stream: PointStream) -> "Catalogue":
+    def from_stream(cls, stream: PointStream, mask: Mask | None = None) -> "Catalogue":
         chunks: list[Points] = []
         for points in stream.read():
             chunks.append(points)
@@ -63,13 +74,15 @@ class Catalogue:
             None if parts[0] is None else np.concatenate(parts, dtype=float) for parts in zip(*chunks, strict=True)
         )
         known: Any = {"box": stream.box, "name": stream.name, "redshift": stream.redshift, "Omega_m": stream.Omega_m}
-        return cls(**Points(*columns)._asdict(), **known)
+        return cls(**Points(*columns)._asdict(), **known, mask=mask)
 
     @property
     def _points(self) -> Points:
         return Points(self.positions, self.mass, self.velocities, self.weights)
 
     def stream(self) -> PointStream:
+        if self.mask:
+            raise InputError(f"{self.name} has a mask, and spectra are measured in a full periodic box. Leave it out.")
         return PointStream([self._points].__iter__, self.box, self.name, self.redshift, self.Omega_m, is_checked=True)
 
     def in_redshift_space(self, line_of_sight: str, Omega_m: float | None = None) -> PointStream:
@@ -81,8 +94,12 @@ class Catalogue:
 
     @property
     def shot_noise(self) -> float:
-        """1 / nbar [(Mpc/h)^3]."""
-        return self.box**3 / len(self)
+        """1 / nbar [(Mpc/h)^3], where any mask is largest."""
+        return self.box**3 / len(self) * (self.mask.mean if self.mask else 1)
+
+    def require_no_weights(self) -> None:
+        if self.weights is not None:
+            raise InputError(f"{self.name} has weights, which the field-level fit does not use. Leave them out.")
 
     def in_mass_bin(self, low: float, high: float) -> "Catalogue":
         """The points with low <= log10(M h / Msun) < high."""
@@ -101,8 +118,7 @@ class Catalogue:
         """The number-density contrast on `modes`: assigned to `mesh` with `window`, interlaced and deconvolved."""
         from urfeld.mesh.interlacing import particle_modes  # JAX, which reading and measuring do without
 
-        if self.weights is not None:
-            raise InputError(f"{self.name} has weights, which the field-level fit does not use. Leave them out.")
+        self.require_no_weights()
         return np.asarray(particle_modes(tuple(self._cells(mesh)), None, mesh, window, modes), complex)[0]
 
     def resampled_modes(self, modes: ModeSet, mesh: Grid, window: str, seed: int) -> Iterator[np.ndarray]:

@@ -38,11 +38,14 @@ class Extent:
     def size(self) -> int:
         return int(self.counts[0].sum())
 
-    def contradiction(self) -> str | None:
-        """What is wrong and how to mend it, if anything is. The box may start at 0 or be centred on it."""
-        return next(filter(None, map(self._along, range(3))), None)
+    def contradiction(self, fills: bool = True) -> str | None:
+        """What is wrong and how to mend it, if anything is. The box may start at 0 or be centred on it.
 
-    def _along(self, axis: int) -> str | None:
+        The points of a survey need not be spread as those of a catalogue that `fills` the box.
+        """
+        return next(filter(None, (self._along(axis, fills) for axis in range(3))), None)
+
+    def _along(self, axis: int, fills: bool) -> str | None:
         name, box, counts, size = "xyz"[axis], self.box, self.counts[axis], self.size
         low, high = float(self.low[axis]), float(self.high[axis])
         starts = (_REACH * _SLABS, _REACH * _SLABS - _SLABS // 2)
@@ -53,13 +56,14 @@ class Extent:
         if outside > _MOST_OUTSIDE or max(-low, high) > _REACH * box:
             cause = f"reach {filled:.3g} times the size of the box"
             unit = "kpc/h" if 300 < filled < 3000 else None
-        elif filled < min(0.9, 1 - 30 / size):  # what uniform points leave empty is 2 / N on average
+        elif fills and filled < min(0.9, 1 - 30 / size):  # what uniform points leave empty is 2 / N on average
             share = f"1/{1 / filled:.3g}" if 0 < filled < 0.5 else f"{filled:.0%}"
             cause, unit = f"fill only {share} of the box", "box" if low > -0.55 and high < 1.05 else None
-        elif gap > max(0.02, 50 / size):
+        elif fills and gap > max(0.02, 50 / size):
             return (
                 f"a slab {gap * box:.3g} Mpc/h thick in {name} has no points (they run from {low:.6g} to "
-                f"{high:.6g}; the box is {box:g}). Check the box size, and that no part of the catalogue is missing."
+                f"{high:.6g}; the box is {box:g}). Check the box size, and that no part of the catalogue is missing. "
+                "For a survey, give its mask."
             )
         else:
             return None

@@ -112,22 +112,26 @@ class PointStream:
 
     def in_redshift_space(self, line_of_sight: str, Omega_m: float | None = None) -> "PointStream":
         """Moved by v / (a H) along the axis "x", "y" or "z", in a flat universe with a cosmological constant."""
-        require_choice("line of sight", line_of_sight, "xyz")
-        matter, axis = self.Omega_m if Omega_m is None else Omega_m, "xyz".index(line_of_sight)
+        matter = self.Omega_m if Omega_m is None else Omega_m
         if self.redshift is None or matter is None or not (0 < matter <= 1 and self.redshift > -1):
             raise InputError(
                 f"{self.name}: the shift to redshift space needs the redshift ({self.redshift}) and Omega_m "
                 f"({matter}). Give them, with Omega_m from 0 to 1."
             )
         per_velocity = (1 + self.redshift) / (100 * math.sqrt(matter * (1 + self.redshift) ** 3 + 1 - matter))
-        source = self.checked()
+        return replace(self.checked().shifted(line_of_sight, per_velocity), Omega_m=matter)
+
+    def shifted(self, line_of_sight: str, per_velocity: float) -> "PointStream":
+        """Moved by so many Mpc/h for each km/s."""
+        require_choice("line of sight", line_of_sight, "xyz")
+        axis = "xyz".index(line_of_sight)
 
         def read() -> Iterator[Points]:
-            for points in source.read():
+            for points in self.read():
                 if points.velocities is None:
                     raise InputError(f"{self.name} has no velocities to shift by. Name them in `columns`.")
                 positions = points.positions.astype(np.result_type(points.positions, np.float32))
                 positions[:, axis] += per_velocity * points.velocities[:, axis]
                 yield points._replace(positions=positions)
 
-        return replace(source, read=read, line_of_sight=line_of_sight, Omega_m=matter)
+        return replace(self, read=read, line_of_sight=line_of_sight)

@@ -68,6 +68,10 @@ class ModeSet:
         """|k| of each mode [h/Mpc]."""
         return np.sqrt((self.indices**2).sum(axis=0)) * (2 * math.pi / self.box)
 
+    def mu2(self, axis: int) -> np.ndarray:
+        """The squared cosine of each mode with an `axis`."""
+        return self.indices[axis] ** 2 / (self.indices**2).sum(axis=0)
+
     @functools.cached_property
     def shell_starts(self) -> np.ndarray:
         """The index of each shell's first mode."""

@@ -19,6 +19,16 @@ def wave_indices(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return full[:, None, None], full[None, :, None], np.arange(n // 2 + 1, dtype=np.int32)[None, None, :]
 
 
+def wavenumbers(box: float, n: int) -> np.ndarray:
+    """Every |k| > 0 that a grid of `n`^3 may hold."""
+    return np.sqrt(np.arange(1, 3 * (n // 2) ** 2 + 1)) * (2 * np.pi / box)
+
+
+def by_wavenumber(values: np.ndarray, n: int) -> np.ndarray:
+    """The spectrum that has `values` at the `wavenumbers`, and 0 at k = 0."""
+    return np.append(values.dtype.type(0), values)[sum(index**2 for index in wave_indices(n))]
+
+
 def _require_reach(modes: ModeSet, n: int) -> None:
     if modes.reach >= n // 2:
         raise InputError(

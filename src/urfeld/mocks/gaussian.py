@@ -10,13 +10,22 @@ from typing import Any
 
 import numpy as np
 
+from urfeld.cosmology.parameters import Cosmology
+from urfeld.cosmology.primordial import density_per_potential
 from urfeld.errors import InputError
 from urfeld.machine import require_memory
 from urfeld.mesh.field import MeshField
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.modes import ModeSet, is_independent
-from urfeld.mesh.spectra import field_from_function
+from urfeld.mesh.spectra import (
+    by_wavenumber,
+    cropped_spectrum,
+    field_from_function,
+    field_from_half_complex,
+    wavenumbers,
+)
 
+_MOST_F_NL = 1e4
 _BITS = 21  # per component of the wave vector
 
 
@@ -55,7 +64,7 @@ def gaussian_field(
     `fixed` gives every mode exactly its mean power, and `paired` turns every phase by pi.
     """
     require_memory(3.2 * np.dtype(dtype).itemsize * grid.n**3, f"a field of {grid.n}^3", "Use a smaller grid.")
-    k = np.sqrt(np.arange(1, 3 * (grid.n // 2) ** 2 + 1)) * grid.k_fundamental
+    k = wavenumbers(grid.box, grid.n)
     variance = np.concatenate([[0.0], np.broadcast_to(power(k), k.shape) / grid.box**3])
     if not np.all(np.isfinite(variance) & (variance >= 0)):
         raise InputError(f"the spectrum is negative or not finite somewhere in {k[0]:.3g} <= k <= {k[-1]:.3g} h/Mpc.")
@@ -95,3 +104,17 @@ def completed_field(
         coarse, fine = (gaussian_field(power, each, seed, fixed=fixed, paired=paired) for each in (shared, grid))
         field += fine - MeshField(coarse, grid.box).resized(grid.n)
     return field
+
+
+def with_non_gaussianity(field: np.ndarray, grid: Grid, cosmology: Cosmology, f_NL: float) -> np.ndarray:
+    """The linear density at z = 0 whose potential is phi + `f_NL` (phi^2 - <phi^2>), where `field` is that of phi."""
+    grid.require_shape(field.shape, "the linear field")
+    if not abs(f_NL) <= _MOST_F_NL:
+        raise InputError(f"f_NL is {f_NL:g}; give one within {_MOST_F_NL:g} of 0.")
+    if not f_NL:
+        return field
+    require_memory(40.0 * grid.n**3, f"a non-Gaussian field of {grid.n}^3", "Use a smaller grid.")
+    transfer = density_per_potential(cosmology, wavenumbers(grid.box, grid.n))
+    potential = field_from_half_complex(cropped_spectrum(field, grid.n) * by_wavenumber(1 / transfer, grid.n))
+    added = field_from_half_complex(cropped_spectrum(potential**2, grid.n) * by_wavenumber(f_NL * transfer, grid.n))
+    return (field + added).astype(field.dtype)

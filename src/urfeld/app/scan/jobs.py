@@ -27,7 +27,17 @@ class Inputs:
         else:
             from urfeld.app.field_run import field_inputs, opened_tracers
 
-            key = str([config.tracers.file, config.initial, config.matter, config.cosmology.linear_power])
+            tracers = config.tracers
+            key = str(
+                [
+                    tracers.file,
+                    tracers.mask,
+                    tracers.others,
+                    config.initial,
+                    config.matter,
+                    config.cosmology.linear_power,
+                ]
+            )
             find = lambda: field_inputs(*opened_tracers(config))  # noqa: E731
         if key not in self._known:
             self._known[key] = find()

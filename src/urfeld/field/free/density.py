@@ -16,21 +16,27 @@ import numpy as np
 from urfeld.bias.eulerian import eulerian_tracers
 from urfeld.bias.lagrangian import lagrangian_tracers
 from urfeld.bias.model import ForwardModel
-from urfeld.field.free.parameters import MODULATION, NOISE_SHAPE, Parameters
+from urfeld.bias.primordial import potential_bias
+from urfeld.field.free.parameters import ANISOTROPY, MODULATION, NOISE_SHAPE, Parameters
 from urfeld.field.likelihood import log_likelihood
 from urfeld.field.modulation import gaussian_part
 from urfeld.field.noise import IsotropicNoise
 from urfeld.field.shape import Shape
+from urfeld.mesh.fourier import to_fourier, to_real
 from urfeld.mesh.modes import ModeSet
-from urfeld.mesh.spectra import spectrum_from_values
+from urfeld.mesh.spectra import spectrum_from_values, take
 
 
 class Data(NamedTuple):
-    """The `tracers` up to k_max, the fiducial sqrt(P / V) of each initial mode, and 1 / nbar [(Mpc/h)^3]."""
+    """The `tracers` up to k_max, the fiducial sqrt(P / V) of each initial mode, and 1 / nbar [(Mpc/h)^3].
+
+    With f_NL, `transfer` is delta / phi of each initial mode.
+    """
 
     tracers: Any
     amplitude: Any
     shot_noise: Any
+    transfer: Any = None
 
 
 def as_parts(values: Any) -> jax.Array:
@@ -67,18 +73,39 @@ class JointPosterior:
         return values["alpha"] * data.amplitude * of_shape
 
     def variance(self, values: dict[str, Any]) -> Any:
-        """sigma^2(k) = P_noise exp(noise_k2 x + noise_k4 x^2) / V on the observed modes, with x = (k / k_max)^2."""
+        """sigma^2(k) = P_noise exp(noise_k2 x + noise_k4 x^2) / V on the observed modes, with x = (k / k_max)^2.
+
+        In redshift space the exponent also has noise_mu2 x mu^2.
+        """
         x = (self.observed.k / self.observed.k_max) ** 2
         exponent = sum(values.get(name, 0.0) * x**power for power, name in enumerate(NOISE_SHAPE, 1))
+        if ANISOTROPY in values:
+            exponent += values[ANISOTROPY] * x * self.observed.mu2(self.model.axis or 0)
         return values["P_noise"] / self.box**3 * jnp.exp(exponent)
+
+    def potential_response(self, values: dict[str, Any], data: Data) -> Any:
+        """The coefficient of phi in the tracers."""
+        return values["f_NL"] * potential_bias(values, 2 * (self.amplitude(values, data) ** 2).sum())
 
     def fields(self, values: dict[str, Any], modes: jax.Array, data: Data) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The modes of the linear field, of the predicted tracers and of the evolved matter, in float32."""
-        linear = from_parts(modes * self.amplitude(values, data))
-        spectrum = spectrum_from_values(linear, self.initial, self.model.grids(self.box).particles.n)
+        linear, n, potential = (
+            from_parts(modes * self.amplitude(values, data)),
+            self.model.grids(self.box).particles.n,
+            None,
+        )
+        if self.model.primordial:
+            potential = spectrum_from_values(linear / data.transfer, self.initial, n)
+            squared = take(to_fourier(to_real(potential) ** 2), self.initial)
+            linear += jnp.float32(values["f_NL"]) * data.transfer * squared
+            potential *= jnp.float32(self.potential_response(values, data))
+        spectrum = spectrum_from_values(linear, self.initial, n)
         bias = jnp.array([values[operator.coefficient] for operator in self.model.operators], np.float32)
-        predict = lagrangian_tracers if self.model.basis == "lagrangian" else eulerian_tracers
-        return linear, *predict(spectrum, bias, self.box, self.model)
+        if self.model.basis == "eulerian":
+            return linear, *eulerian_tracers(spectrum, bias, self.box, self.model)
+        return linear, *lagrangian_tracers(
+            spectrum, bias, self.box, self.model, jnp.float32(values.get("f", 0.0)), potential
+        )
 
     def log_density(self, values: dict[str, Any], modes: jax.Array, data: Data) -> jax.Array:
         """The likelihood times the prior of the modes."""

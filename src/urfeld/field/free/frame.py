@@ -58,8 +58,13 @@ class Terms(NamedTuple):
 
 def _terms(posterior: JointPosterior, frame: Frame, coordinates: Any, values: dict[str, Any], data: Data) -> Terms:
     count, size = posterior.observed.size, posterior.initial.size
-    linear = (operator for operator in posterior.model.operators if operator.field == DENSITY)
-    bias = sum(values[operator.coefficient] * (-(posterior.initial.k**2)) ** operator.laplacians for operator in linear)
+    model = posterior.model
+    linear = zip(model.operators, model.factors(posterior.initial), strict=True)
+    bias = sum(values[operator.coefficient] * factor for operator, factor in linear if operator.field == DENSITY)
+    if model.axis is not None:
+        bias += values["b_v"] * values["f"] * posterior.initial.mu2(model.axis)
+    if model.primordial:
+        bias += posterior.potential_response(values, data) / data.transfer
     amplitude = posterior.amplitude(values, data)
     signal = (bias**2 + 0.01 * (bias - values["b1"]) ** 2) * amplitude**2  # never 0
     noise = jnp.pad(posterior.variance(values), (0, size - count), "edge")

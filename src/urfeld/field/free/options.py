@@ -7,8 +7,8 @@ from numbers import Integral, Real
 
 from urfeld.bias.model import FREE_FIELD_CUTOFF, ForwardModel
 from urfeld.errors import InputError, require_choice, require_positive
-from urfeld.field.free.parameters import MODULATION, NOISE_SHAPE, Parameters
-from urfeld.field.options import ALPHA_SPAN
+from urfeld.field.free.parameters import ANISOTROPY, MODULATION, NOISE_SHAPE, Parameters
+from urfeld.field.options import ALPHA_SPAN, SURVEY, require_constrained
 from urfeld.field.shape import SHAPE
 from urfeld.inference.kernels import TARGET_ACCEPTANCE
 from urfeld.inference.priors import Normal, Prior, Uniform
@@ -62,10 +62,13 @@ class SampleOptions:
         """The parameters of `model` and of the noise, with these priors."""
         bias = [operator.coefficient for operator in model.operators]
         modulation = MODULATION * (self.noise != "gaussian")
-        noise = ("P_noise", *NOISE_SHAPE[: self.noise_order // 2], *modulation)
+        anisotropy = [ANISOTROPY] * bool(model.line_of_sight and self.noise_order)
+        noise = ("P_noise", *NOISE_SHAPE[: self.noise_order // 2], *anisotropy, *modulation)
         priors: dict[str, Prior] = {"alpha": ALPHA_SPAN} | dict.fromkeys(modulation, 1.0)
+        priors |= {"b_v": 1.0} if model.line_of_sight else {}
+        require_constrained(self.priors, model)
         for name, prior in self.priors.items():
-            require_choice("parameter", name, ["alpha", *SHAPE, *bias, *noise])
+            require_choice("parameter", name, ["alpha", *SHAPE, *SURVEY, "b_phi", *bias, *noise])
             if not isinstance(prior, Uniform | Normal) and not (isinstance(prior, Real) and math.isfinite(prior)):
                 raise InputError(f"{name} is {prior!r}. Give a number, or a Uniform or Normal prior.")
             if isinstance(prior, Uniform) and name in bias:
@@ -80,7 +83,7 @@ class SampleOptions:
         limits = {
             name: prior.span()
             for name, prior in priors.items()
-            if isinstance(prior, Uniform) or (isinstance(prior, Normal) and name in ("alpha", *SHAPE))
+            if isinstance(prior, Uniform) or (isinstance(prior, Normal) and name in ("alpha", *SHAPE, *SURVEY))
         }
         if isinstance(priors["alpha"], Normal):
             limits["alpha"] = Uniform(max(limits["alpha"].low, _LEAST_ALPHA), limits["alpha"].high)

@@ -18,6 +18,7 @@ from urfeld.bias.model import ForwardModel
 from urfeld.inference.priors import Normal, Prior, Uniform
 
 NOISE_SHAPE, MODULATION = ("noise_k2", "noise_k4"), ("noise_delta", "noise_skew")
+ANISOTROPY = "noise_mu2"
 _AMPLITUDE, _NOISE_LEVEL = Normal(math.log(2), 1.5), Normal(0.0, 0.3)
 
 

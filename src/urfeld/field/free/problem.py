@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from urfeld.bias.model import ForwardModel
-from urfeld.cosmology.growth import growth_factor
+from urfeld.cosmology.growth import growth_factor, growth_rate
 from urfeld.cosmology.linear import LinearPower, linear_power
 from urfeld.cosmology.parameters import Cosmology
+from urfeld.cosmology.primordial import density_per_potential
 from urfeld.errors import InputError, require_positive
 from urfeld.field import matching
-from urfeld.field.fit import Tracers, require_enough_modes
+from urfeld.field.description import Tracers
+from urfeld.field.fit import require_enough_modes
 from urfeld.field.free.density import Data, JointPosterior
 from urfeld.field.free.moves import Target
 from urfeld.field.free.options import SampleOptions
@@ -28,6 +30,7 @@ from urfeld.progress import Track
 _PROCESS_BYTES = 6e8
 _FORWARD_RUNS_HELD = 6  # by a gradient
 _SIGNIFICANT = 5.0  # sigmas of clustering
+_FIRST_F_NL = 400.0
 _MOST_AMPLITUDE = 30.0  # b1 alpha
 
 
@@ -44,6 +47,7 @@ class Problem:
     options: SampleOptions
     sigma8: float
     growth: float
+    rate: float
     amplitude: float
     truth: np.ndarray | None
     identity: dict[str, Any]
@@ -77,8 +81,8 @@ def _shot_noise(tracers: Tracers, nbar: float | None, options: SampleOptions) ->
     return 1 / nbar
 
 
-def _amplitude(data: Data, modes: ModeSet, name: str) -> float:
-    """b1 alpha in linear theory. Tracers that do not cluster, or do so as in redshift space, are refused."""
+def _amplitude(data: Data, modes: ModeSet, name: str, line_of_sight: str | None) -> float:
+    """The rms of (b1 + f mu^2) alpha in linear theory. Tracers that do not cluster as stated are refused."""
     linear, noise = data.amplitude[: modes.size] ** 2, data.shot_noise / modes.box**3
     excess, squared = abs(data.tracers) ** 2 - noise, 0.0
     if not excess @ linear > _SIGNIFICANT * noise * np.linalg.norm(linear):
@@ -91,7 +95,7 @@ def _amplitude(data: Data, modes: ModeSet, name: str) -> float:
         squared = max(weights @ excess / (weights @ linear), 1e-3)
     if squared > _MOST_AMPLITUDE**2:
         raise InputError(f"{name} would need a bias of {squared**0.5:.3g}. Check the redshift, the box and sigma8.")
-    matching.require_real_space(data.tracers, data.tracers, squared * linear + noise, modes, name)
+    matching.require_line_of_sight(data.tracers, data.tracers, squared * linear + noise, modes, name, line_of_sight)
     return float(np.sqrt(squared))
 
 
@@ -127,7 +131,10 @@ def pose(
         _shot_noise(tracers, nbar, options),
         float(growth_factor(cosmology, redshift)),
     )
-    model = sampled_model(model, box)
+    model = replace(sampled_model(model, box), primordial="f_NL" in options.priors)
+    rate = float(growth_rate(cosmology, redshift)) if model.line_of_sight else 0.0
+    if model.line_of_sight:
+        options = replace(options, priors={"f": rate, **options.priors})
     parameters, grids, processes = options.parameters(model), model.grids(box), process_count(options)
     held = grids.particles.n**3 * (64 + options.chains * (100 + 4 * len(parameters.free)))
     require_memory(
@@ -137,12 +144,17 @@ def pose(
     )
     require_enough_modes(model, box)
     initial, observed, today = ModeSet(box, model.cutoff), model.modes(box), power or linear_power(cosmology)
+    if isinstance(tracers, Catalogue) and tracers.mask:
+        raise InputError("a mask needs the initial field to be known. Use urfeld field.")
     if isinstance(tracers, MeshField):
         modes = tracers.modes(observed)
     else:
         modes = tracers.modes(observed, replace(model, particles=None, mesh=None).grids(box).mesh, model.window)
     data = Data(modes.astype(np.complex64), growth * np.sqrt(today(initial.k) / box**3), shot_noise)
-    amplitude, true_modes = _amplitude(data, observed, tracers.name), None
+    if model.primordial:
+        data = data._replace(transfer=np.float32(growth * density_per_potential(cosmology, initial.k)))
+    amplitude, true_modes = _amplitude(data, observed, tracers.name, model.line_of_sight), None
+    amplitude = max(amplitude - rate / 3, amplitude / 2)
     if truth:
         matching.require_same_box(tracers, truth)
         true_modes = truth.modes(initial) * growth / growth_factor(cosmology, truth_redshift)
@@ -150,14 +162,16 @@ def pose(
     shape = build_shape(options.priors, cosmology, today.scaled(growth), redshift, initial.shell_k, track)
     spectrum = {"cosmology": asdict(cosmology), "linear spectrum": power and _digest(power.k, power.power)}
     identity = _identity(tracers, options, model, redshift=redshift, nbar=nbar, **spectrum)
+    identity |= {"line of sight": model.line_of_sight}
     target = Target(JointPosterior(box, parameters, shape), data, options.sampler)
-    return Problem(target, tracers, cosmology, options, today.sigma8, growth, amplitude, true_modes, identity)
+    return Problem(target, tracers, cosmology, options, today.sigma8, growth, rate, amplitude, true_modes, identity)
 
 
 def first_values(problem: Problem, place: float | None = None) -> dict[str, float]:
     """alpha and the cosmology lie at `place`, from 0 to 1, across their priors; or else at their fiducial values."""
     parameters, values = problem.target.posterior.parameters, {}
     priors, limits = dict(parameters.priors), dict(parameters.limits)
+    fiducial = vars(problem.cosmology) | {"alpha": 1.0, "f": problem.rate, "f_NL": 0.0}
     for name in parameters.names:
         prior = priors.get(name)
         if isinstance(prior, float):
@@ -165,9 +179,11 @@ def first_values(problem: Problem, place: float | None = None) -> dict[str, floa
         elif name in limits and name not in parameters.noise_names:
             low, high = limits[name].low, limits[name].high
             if place is None:
-                values[name] = float(np.clip(getattr(problem.cosmology, name, 1.0), low, high))
+                values[name] = float(np.clip(fiducial[name], low, high))
             else:
                 spread = 1.0 if name == "alpha" and isinstance(prior, Uniform) else 0.5
+                if name == "f_NL":  # its prior is often far wider than the posterior
+                    low, high = np.clip([-_FIRST_F_NL, _FIRST_F_NL], low, high) if low < 0 < high else (low, high)
                 values[name] = low + (high - low) * (0.5 + spread * (place - 0.5))
         elif name == "b1":
             values[name] = problem.amplitude / values["alpha"]
