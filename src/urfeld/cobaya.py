@@ -62,7 +62,9 @@ def _default_params(likelihood: SpectrumLikelihood) -> dict[str, Any]:
     resolved = likelihood.prediction.parameters
     cosmology = with_primordial_amplitude(resolved.cosmology)
     params: dict[str, Any] = {theirs: factor * getattr(cosmology, name) for name, (theirs, factor) in _NAMES.items()}
-    for (name, prior), best, step in zip(resolved.free.items(), likelihood.best, likelihood.steps, strict=True):
+    for name, prior, best, step in zip(
+        resolved.names, resolved.free.values(), likelihood.best, likelihood.steps, strict=True
+    ):
         theirs, factor = _NAMES.get(name, (name, 1.0))
         start = {"dist": "norm", "loc": float(factor * best), "scale": float(factor * step)}
         params[theirs] = {
@@ -124,7 +126,7 @@ class Likelihood(_BaseLikelihood):
 
     def logp(self, **values: Any) -> float:
         values.pop("_derived", None)
-        return self._likelihood.given_table(self._table(), values)
+        return self._likelihood.given_table(self._table(), values | {"A_s": self.provider.get_param("As")})
 
 
 class Theory(_BaseTheory):

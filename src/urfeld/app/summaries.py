@@ -67,6 +67,8 @@ def print_fit(result: dict[str, Any], with_truth: bool = False) -> None:
     print(f"{metrics['n_bins']} bins up to k = {result['k'][-1]:.3g} h/Mpc; effective size {diagnostics['ess']:,.0f}")
     if result["converged"]:
         for name, estimate in result["parameters"].items():
+            if name.endswith("_scaled"):
+                continue
             truth = f"   (true: {result['truth'][name]:.4g})" if with_truth and name in result["truth"] else ""
             print(f"  {name:7} = {with_error(Estimate(**estimate)).replace('±', '+-')}{truth}")
         print("  chi2: best {chi2_min:.1f}, mean {chi2_mean:.1f}, for {n_dof} degrees of freedom".format(**metrics))

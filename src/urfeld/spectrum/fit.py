@@ -64,6 +64,7 @@ def spectrum_likelihood(
         entries,
         cosmology if (power and "f_NL" not in entries) or model == "ratio" else with_primordial_amplitude(cosmology),
         MODELS[model],
+        fitted,
     )
     if (bins := sum(len(data.values(name)) for name in fitted)) < len(resolved.free):
         raise InputError(
@@ -124,7 +125,7 @@ def fit_spectrum(
     )
     best, drawn = map(resolved.with_derived, (problem.to_values(peaks.unit[:1]), samples.points))
     estimates = {}
-    for name in [*resolved.free, *resolved.tied, *drawn.keys() & {"sigma8"}]:
+    for name in [*resolved.names, *resolved.tied, *drawn.keys() & {"sigma8"}]:
         mean = np.sum(samples.weights * drawn[name])
         estimates[name] = Estimate(
             float(mean), float(np.sum(samples.weights * (drawn[name] - mean) ** 2) ** 0.5), float(np.mean(best[name]))

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from urfeld.bias.relations import with_ties
 from urfeld.errors import InputError
 from urfeld.inference.problem import Problem
 from urfeld.inference.search import Peaks, expansion, global_peaks, polish
@@ -68,7 +67,7 @@ def build_problem(prediction: Prediction, errors: Errors) -> Problem:
 
     mocks = data.mocks if data.mock_correction == "sellentin-heavens" else None
     priors, names = tuple(parameters.free.values()), list(parameters.free)
-    amplitude = names.index("A_s") if "A_s" in names else None
+    amplitude = names.index("A_s") if "A_s" in names and not parameters.scaled else None
     powers = tuple(parameters.model.amplitude_powers.get(name, 0.0) for name in names[: len(names) - parameters.linear])
     return Problem(
         priors, slow, parameters.linear, parameters.quadratic, model, target, offset, mocks, amplitude, powers
@@ -89,7 +88,7 @@ class SpectrumLikelihood:
 
     @property
     def names(self) -> list[str]:
-        return list(self.prediction.parameters.free)
+        return self.prediction.parameters.names
 
     def _checked(self, points: Any) -> np.ndarray:
         points = np.asarray(points, float)
@@ -111,9 +110,9 @@ class SpectrumLikelihood:
         return values[()]
 
     def given_table(self, table: np.ndarray, values: dict[str, float]) -> float:
-        """ln L for the terms of `Prediction.table_for`, and the `values` of the other free parameters."""
+        """ln L for the terms of `Prediction.table_for`, and the `values` of the other `names` and of A_s."""
         prediction = self.prediction
-        power = prediction.combined(table, with_ties(prediction.parameters.set | values))
+        power = prediction.combined(table, prediction.parameters.completed(values))
         residual = self.errors.whiten(
             prediction.measured[None] - np.hstack([power[name] for name in prediction.fitted])
         )

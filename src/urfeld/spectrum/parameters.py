@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -18,17 +18,28 @@ from urfeld.inference.priors import Density, Normal, Prior, TruncatedNormal, Uni
 from urfeld.spectrum.eulerian import PRIMORDIAL
 from urfeld.spectrum.models import EULERIAN, MODELS, SpectrumModel, kind_of
 
+_SCALINGS = {"b1": 0.5, "b2": 1.0, "bG2": 1.0, "bGamma3": 1.5, "c0": 1.0, "c2": 1.0, "c4": 1.0}
 _ZERO_BY_DEFAULT = ("alphaP2", "alphaPm")
 
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
-    """`free` has the cosmological parameters first and the linear ones last. `set` has numbers and relations."""
+    """`free` has the cosmological parameters first and the linear ones last. `set` has numbers and relations.
+
+    A `scaled` bias has its prior on b (A_s / that of the cosmology)^power, which is what is sampled. A flat prior on the
+    bare biases would favour a low amplitude by about its fifth power, since that leaves them more room.
+    """
 
     free: dict[str, Density]
     set: dict[str, float | str]
     cosmology: Cosmology
     model: SpectrumModel
+    scaled: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        """Of what is sampled, in the order of `free`."""
+        return [name + "_scaled" * (name in self.scaled) for name in self.free]
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -46,11 +57,17 @@ class Parameters:
 
     @property
     def tied(self) -> list[str]:
-        return [name for name, value in self.set.items() if isinstance(value, str)]
+        """What follows from the sampled parameters."""
+        return [*self.scaled, *(name for name, value in self.set.items() if isinstance(value, str))]
 
     def values(self, points: np.ndarray) -> dict[str, Any]:
         """Every parameter of the bias model at `points` (..., free)."""
-        return with_ties(self.set | dict(zip(self.free, np.moveaxis(points, -1, 0), strict=True)))
+        return self.completed(dict(zip(self.names, np.moveaxis(points, -1, 0), strict=True)))
+
+    def completed(self, sampled: Mapping[str, Any]) -> dict[str, Any]:
+        ratio = sampled["A_s"] / self.cosmology.A_s if self.scaled else 1.0
+        bare = {name: sampled[f"{name}_scaled"] / ratio**power for name, power in self.scaled.items()}
+        return with_ties(self.set | dict(sampled) | bare)
 
     @functools.cached_property
     def _sigma8(self) -> Callable[[Mapping[str, np.ndarray]], np.ndarray]:
@@ -140,15 +157,19 @@ def with_defaults(
     return {name: entries[name] for name in (*COSMOLOGICAL, *own) if name in entries}
 
 
-def resolve_parameters(entries: Mapping[str, Any], cosmology: Cosmology, model: SpectrumModel) -> Parameters:
-    """From what `with_defaults` gives."""
+def resolve_parameters(
+    entries: Mapping[str, Any], cosmology: Cosmology, model: SpectrumModel, spectra: Sequence[str]
+) -> Parameters:
+    """From what `with_defaults` gives. The biases are scaled where the `spectra` measure a free amplitude."""
     order = sorted(entries, key=lambda name: name in model.linear)
     priors = {name: entries[name] for name in order if isinstance(entries[name], Uniform | Normal)}
     rest = {name: entry for name, entry in entries.items() if not isinstance(entry, Uniform | Normal)}
     changes = {name: rest.pop(name) for name in COSMOLOGICAL if name in rest}
+    measures_amplitude = "A_s" in priors and bool({"P0", "B"} & set(spectra))
     return Parameters(
         {name: _bounded(name, prior) for name, prior in priors.items()},
         rest,
         cosmology.changed(**changes),
         model,
+        {name: power for name, power in _SCALINGS.items() if name in priors and measures_amplitude},
     )

@@ -49,7 +49,8 @@ class SpectrumFit:
     @property
     def chain(self) -> Chain:
         """The tied parameters and chi2 are derived."""
-        samples, likelihood, free = self.samples, self.likelihood, self.likelihood.prediction.parameters.free
+        samples, likelihood = self.samples, self.likelihood
+        free = dict(zip(self.names, likelihood.prediction.parameters.free.values(), strict=True))
         heights = likelihood.problem.log_likelihood(samples.chi2) + likelihood.log_prior(samples.points)
         columns = {name: draws.reshape(-1, samples.chains or 1).T for name, draws in self.columns.items()}
         return Chain(
