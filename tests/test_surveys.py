@@ -44,7 +44,9 @@ def test_redshift_space_moves_biased_particles_by_their_velocities(linear):
     assert np.linalg.norm(found[chosen] - expected) < 2e-3 * np.linalg.norm(expected)
     summed = jax.jit(lagrangian_tracers, static_argnums=(2, 3))(to_fourier(linear), bias, BOX, ALONG_Y, f)[0]
     assert np.linalg.norm(summed - found) < 1e-4 * np.linalg.norm(found)
-    at_rest, real = (np.asarray(urfeld.lagrangian_operators(linear, grid, m, f=f)) for m, f in ((ALONG_Y, 0.0), (REAL, None)))
+    at_rest, real = (
+        np.asarray(urfeld.lagrangian_operators(linear, grid, m, f=f)) for m, f in ((ALONG_Y, 0.0), (REAL, None))
+    )
     assert np.linalg.norm(at_rest[: len(real)] - real) < 1e-3 * np.linalg.norm(real[0])
 
 
@@ -70,7 +72,9 @@ def test_the_response_to_the_potential_is_that_of_a_non_gaussian_field(cosmology
     short = urfeld.gaussian_field(lambda k: power(k) * (k > 0.02) * (k < 0.045), grid, fixed=True, dtype=float)
     wave = 1e-4 * np.cos(2 * np.pi * np.arange(48) / 48)[:, None, None]
     long = wave * density_per_potential(cosmology, np.array(grid.k_fundamental))
-    raised, lowered = (urfeld.with_non_gaussianity(short + sign * long, grid, cosmology, f_nl) - sign * long for sign in (1, -1))
+    raised, lowered = (
+        urfeld.with_non_gaussianity(short + sign * long, grid, cosmology, f_nl) - sign * long for sign in (1, -1)
+    )
     response = np.mean((raised**2 - lowered**2) / 2 * wave) / np.mean(wave**2) / f_nl
     assert -potential_bias({"b1": 1.0, "b_sigma2": 1.0}, short.var()) == pytest.approx(response, rel=0.05)
 
@@ -121,7 +125,9 @@ def test_the_noise_of_two_tracers_reaches_its_sample_covariance(rng):
     amplitudes = model.step(model.white(np.eye(2)), squares)
     expected = squares.sum(axis=0) / 200
     assert amplitudes[0] == pytest.approx(expected)
-    assert model.errors(amplitudes)[0, 1, 0, 1] == pytest.approx((expected[0, 0] * expected[1, 1] + expected[0, 1] ** 2) / 200)
+    assert model.errors(amplitudes)[0, 1, 0, 1] == pytest.approx(
+        (expected[0, 0] * expected[1, 1] + expected[0, 1] ** 2) / 200
+    )
 
 
 @pytest.mark.parametrize(
@@ -145,7 +151,9 @@ def test_the_manual_s_survey_runs_and_bad_settings_are_refused(tmp_path, command
         status, _, errors = command(*shlex.split(line))
         assert status == 0, errors
     rate = urfeld.read_result("survey")["parameters"]["f"]
-    assert rate["mean"] == pytest.approx(urfeld.growth_rate(cosmology, 2.0), abs=3 * rate["sigma"]) and rate["sigma"] < 0.3
+    assert (
+        rate["mean"] == pytest.approx(urfeld.growth_rate(cosmology, 2.0), abs=3 * rate["sigma"]) and rate["sigma"] < 0.3
+    )
     for setting, message in (
         ("tracers.others=[{file='mock/tracers_z2.h5', box=500.0}]", "must share their box"),
         ("tracers.joint=true", "takes 2 to 8"),

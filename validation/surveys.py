@@ -164,24 +164,23 @@ def _spectrum_f_nl(tracers, redshift):
 
 
 def n_body_f_nl(shared):
-    """Halos of a particle-mesh run know nothing of the model's response. The same phases without f_NL are the control."""
-    found = []
-    for f_nl in (0, 500):
-        with tempfile.TemporaryDirectory() as out:
-            config = Path(out) / "mock.toml"
-            config.write_text(
-                f'cosmology.preset = "schmidt2019"\nmock.box = 600.0\ngravity.particles = 210\ninitial.f_NL = {f_nl}'
-            )
-            urfeld.run_mock(config, Path(out) / "mock")
-            result = urfeld.run_field(
-                Path(out) / "mock/field_z0.toml", Path(out) / "fit", ["parameters.f_NL={uniform=[-3e3, 3e3]}"]
-            )
-            found.append(result["parameters"]["f_NL"])
-    rise = found[1]["mean"] - found[0]["mean"]
-    yield (
-        f"f_NL = 0 and 500 give {found[0]['mean']:.0f} and {found[1]['mean']:.0f}, +- {found[1]['sigma']:.0f}",
-        350 < rise < 650,
-    )
+    """Halos of a particle-mesh run know nothing of the model. The same phases without f_NL are the control.
+
+    Their true b_phi is 2 dln(count) / dln(sigma8), from two more runs.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch)
+        (out / "mock.toml").write_text('cosmology.preset = "schmidt2019"\nmock.box = 600.0\ngravity.particles = 210')
+        settings = ["cosmology.sigma8=0.81", "cosmology.sigma8=0.89", "initial.f_NL=0", "initial.f_NL=500"]
+        runs = [urfeld.run_mock(out / "mock.toml", out / setting, [setting]) for setting in settings]
+        low, high = (run["outputs"][0]["halos"]["count"] for run in runs[:2])
+        response = 2 * np.log(high / low) / np.log(0.89 / 0.81)
+        for name, given in (("universal", []), (f"measured, {response:.2f}", [f"parameters.b_phi={response}"])):
+            given += ["parameters.f_NL={uniform=[-3e3, 3e3]}"]
+            fits = (urfeld.run_field(out / each / "field_z0.toml", out, given, overwrite=True) for each in settings[2:])
+            control, found = (fit["parameters"]["f_NL"] for fit in fits)
+            text = f"b_phi {name}: f_NL = 0 and 500 give {control['mean']:.0f} and {found['mean']:.0f}"
+            yield f"{text}, +- {found['sigma']:.0f}", name == "universal" or 400 < found["mean"] - control["mean"] < 600
 
 
 def _pulls(fits, truths):

@@ -16,6 +16,8 @@ _PUBLIC = {
     "mesh.modes": ["ModeSet"],
     "mesh.field": ["MeshField"],
     "mesh.particles": ["assign", "read_out"],
+    "mesh.slabs": ["sharded"],
+    "mesh.hosts": ["connect"],
     "mesh.filters": ["deconvolve", "resize", "sharp_k"],
     "inference.priors": ["Normal", "Uniform"],
     "inference.chain": ["Chain"],

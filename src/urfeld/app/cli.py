@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ import typer
 import urfeld
 from urfeld.app.summaries import (
     print_description,
+    print_devices,
     print_field,
     print_fit,
     print_measurement,
@@ -21,7 +23,7 @@ from urfeld.app.summaries import (
     print_scan,
 )
 from urfeld.errors import InputError
-from urfeld.progress import Track
+from urfeld.progress import Track, silent
 
 BAD_INPUT, FAILED = 2, 1
 _LOG_SECONDS = 120  # between two lines of progress where there is no terminal
@@ -39,6 +41,14 @@ Dataset = Annotated[str | None, typer.Option(metavar="NAME", help="A group of ar
 MassBin = Annotated[tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="A cut in log10(M h / Msun).")]
 MeshWindow = Annotated[str | None, typer.Option(metavar="NAME", help="The window that is still in a mesh file.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the results in the output folder.")]
+Distributed = Annotated[
+    bool, typer.Option("--distributed", help="Be one of several processes, as under srun or mpirun.")
+]
+Coordinator = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Of the first process; by default loopback.")
+]
+Processes = Annotated[int | None, typer.Option(metavar="N", help="How many there are, without srun or mpirun.")]
+Rank = Annotated[int | None, typer.Option(metavar="I", help="Which one this is, from 0.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -57,11 +67,14 @@ def _root(
 
 
 @contextlib.contextmanager
-def _progress_bars() -> Iterator[Track]:
+def _progress_bars(shown: bool = True) -> Iterator[Track]:
     from rich.console import Console
     from rich.progress import Progress
 
     console = Console(stderr=True)
+    if not shown:
+        yield silent
+        return
     with Progress(console=console, transient=True, speed_estimate_period=3600, disable=not console.is_terminal) as bars:
 
         def track(steps: Sequence[Any], description: str) -> Iterable[Any]:
@@ -77,6 +90,28 @@ def _progress_bars() -> Iterator[Track]:
         yield track
 
 
+@contextlib.contextmanager
+def _among_hosts(distributed: bool, coordinator: str | None, processes: int | None, rank: int | None) -> Iterator[bool]:
+    """Gives whether this process is the lead. One that fails must end at once, or the others would wait for it."""
+    if not distributed:
+        if (coordinator, processes, rank) != (None,) * 3:
+            raise InputError("--coordinator, --processes and --rank belong to a distributed run. Add --distributed.")
+        yield True
+        return
+    import jax
+
+    urfeld.connect(coordinator, processes, rank)
+    try:
+        yield jax.process_index() == 0
+    except BaseException as error:
+        advice = (
+            "" if isinstance(error, InputError) else " If another process ended, start them all again with --resume."
+        )
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        print(f"error in process {jax.process_index()}: {cause.rstrip('.')}.{advice}", file=sys.stderr, flush=True)
+        os._exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
+
+
 def _conclude(result: dict[str, Any], out: Path, *products: str) -> None:
     for warning in result["warnings"]:
         print(f"warning: {warning}", file=sys.stderr)
@@ -87,30 +122,50 @@ def _conclude(result: dict[str, Any], out: Path, *products: str) -> None:
 
 @app.command()
 def field(
-    config: ConfigFile, out: Out, overrides: Overrides = None, overwrite: Overwrite = False, resume: Resume = False
+    config: ConfigFile,
+    out: Out,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+    resume: Resume = False,
+    distributed: Distributed = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    rank: Rank = None,
 ) -> None:
     """Infer sigma8 at the field level, with the initial field known.
 
     Example: urfeld field halos.toml --out run --set model.cutoff=0.1
     """
-    with _progress_bars() as track:
+    with _among_hosts(distributed, coordinator, processes, rank) as is_lead, _progress_bars(is_lead) as track:
         result = urfeld.run_field(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track)
-    print_field(result)
-    _conclude(result, out)
+    if is_lead:
+        print_devices(result)
+        print_field(result)
+        _conclude(result, out)
 
 
 @app.command()
 def sample(
-    config: ConfigFile, out: Out, overrides: Overrides = None, overwrite: Overwrite = False, resume: Resume = False
+    config: ConfigFile,
+    out: Out,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+    resume: Resume = False,
+    distributed: Distributed = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    rank: Rank = None,
 ) -> None:
     """Infer sigma8, the BAO scale and the initial field from the tracers alone.
 
     Example: urfeld sample halos.toml --out run --resume --set sampler.ess=400
     """
-    with _progress_bars() as track:
+    with _among_hosts(distributed, coordinator, processes, rank) as is_lead, _progress_bars(is_lead) as track:
         result = urfeld.run_sample(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track)
-    print_sample(result)
-    _conclude(result, out)
+    if is_lead:
+        print_devices(result)
+        print_sample(result)
+        _conclude(result, out)
 
 
 @app.command()
@@ -187,16 +242,26 @@ def train(
 
 @app.command()
 def mock(
-    config: ConfigFile, out: Out, overrides: Overrides = None, overwrite: Overwrite = False, resume: Resume = False
+    config: ConfigFile,
+    out: Out,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+    resume: Resume = False,
+    distributed: Distributed = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    rank: Rank = None,
 ) -> None:
     """Make halos, galaxies or biased tracers with a known truth.
 
     Example: urfeld mock box.toml --out box --set initial.seed=1
     """
-    with _progress_bars() as track:
+    with _among_hosts(distributed, coordinator, processes, rank) as is_lead, _progress_bars(is_lead) as track:
         result = urfeld.run_mock(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track)
-    print_mock(result)
-    _conclude(result, out)
+    if is_lead:
+        print_devices(result)
+        print_mock(result)
+        _conclude(result, out)
 
 
 def _columns(assignments: list[str] | None) -> dict[str, str | int]:

@@ -19,6 +19,7 @@ from urfeld.io.meshes import read_mask, read_mesh
 from urfeld.io.results import field_document
 from urfeld.measure.catalogue import Catalogue
 from urfeld.mesh.field import MeshField
+from urfeld.mesh.hosts import is_lead
 from urfeld.progress import Track, silent
 
 
@@ -148,7 +149,9 @@ def run_field(
         return document
     require_free(out, overwrite or resume)
     fits = fit_config(config, file, track)
+    document = field_document(fits, settings, field_inputs(config, file))
+    if not is_lead():
+        return document
     from urfeld.app.field_report import field_report  # a scan's workers need no Matplotlib
 
-    document = field_document(fits, settings, field_inputs(config, file))
     return write_result(out, document, {REPORT: field_report(fits, document, track)}, overwrite or resume)

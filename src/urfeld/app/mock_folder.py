@@ -11,7 +11,7 @@ from urfeld.io.mocks import read_facts
 INITIAL, CHECKPOINT = "initial.h5", "checkpoint.h5"
 CONFIG_MARK = "# Written by urfeld mock"
 
-_SIMULATED = re.compile(r"(initial|checkpoint|(matter|particles|halos|tracers)_z[-\d.e]+)\.h5")
+_SIMULATED = re.compile(r"(initial|checkpoint(-\d+-\d+)?|(matter|particles|halos|tracers)_z[-\d.e]+)\.h5")
 _DERIVED = re.compile(r"galaxies_z[-\d.e]+\.h5|power_z[-\d.e]+\.txt|(field|fit|sample)_z[-\d.e]+\.toml")
 
 
@@ -23,7 +23,7 @@ def _is_ours(path: Path) -> bool:
     try:
         return bool(read_facts(path))
     except InputError:  # a damaged checkpoint is still its run's
-        return path.name == CHECKPOINT and _is_ours(path.with_name(INITIAL))
+        return path.name.startswith("checkpoint") and _is_ours(path.with_name(INITIAL))
 
 
 def own_files(out: Path) -> tuple[list[Path], list[Path]]:
@@ -40,5 +40,5 @@ def own_files(out: Path) -> tuple[list[Path], list[Path]]:
 
 def from_other_settings(simulated: list[Path], settings: dict[str, Any]) -> Path | None:
     """The first such file. A checkpoint belongs to the initial field beside it."""
-    stored = (path for path in simulated if path.name != CHECKPOINT)
+    stored = (path for path in simulated if not path.name.startswith("checkpoint"))
     return next((path for path in stored if read_facts(path)["settings"] != settings), None)

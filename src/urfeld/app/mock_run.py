@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from urfeld.app.config import load_config
+from urfeld.app.mock_checkpoint import remove_checkpoint
 from urfeld.app.mock_config import MockConfig
-from urfeld.app.mock_folder import CHECKPOINT, CONFIG_MARK, INITIAL, from_other_settings, own_files
+from urfeld.app.mock_folder import CONFIG_MARK, INITIAL, from_other_settings, own_files
 from urfeld.app.mock_galaxies import occupy, require_enough_halos, write_galaxies
 from urfeld.app.mock_report import Epoch, mock_report
 from urfeld.app.mock_stages import Run, bias_tracers, require_room, simulate
@@ -16,6 +17,7 @@ from urfeld.app.output import REPORT, finished_result, input_hashes, origin_note
 from urfeld.bias.model import FREE_FIELD_CUTOFF, ForwardModel
 from urfeld.cosmology.growth import growth_factor, growth_rate
 from urfeld.errors import InputError
+from urfeld.gravity.reach import halo_for
 from urfeld.io.catalogues import read_catalogue
 from urfeld.io.meshes import read_mesh
 from urfeld.io.mocks import read_array
@@ -25,6 +27,8 @@ from urfeld.measure.catalogue import Catalogue
 from urfeld.measure.power import measure_power
 from urfeld.mesh.field import MeshField
 from urfeld.mesh.grid import Grid, fft_friendly
+from urfeld.mesh.hosts import by_lead, devices_in_use, is_lead
+from urfeld.mesh.slabs import sharded
 from urfeld.mocks.calibration import halo_bias
 from urfeld.progress import Track, silent
 from urfeld.store.atomic import PARTIAL
@@ -221,11 +225,15 @@ def run_mock(
     cosmology, given = config.cosmology.build(), _given_halos(config)
     outdated = derived + simulated if other or not resume else []
     run = Run(config, out, cosmology, config.cosmology.power_today(), of_simulation, track, outdated)
-    if config.kind == "n-body":
-        simulate(run, warnings)
-        (out / CHECKPOINT).unlink(missing_ok=True)
-    elif config.kind == "bias":
-        bias_tracers(run, warnings)
+    farthest = ForwardModel(line_of_sight=config.tracers.line_of_sight if config.tracers else None).farthest(1.0)
+    with sharded(halo_for(run.power, farthest * growth_factor(cosmology, config.redshifts[-1]))):
+        if config.kind == "n-body":
+            simulate(run, warnings)
+        elif config.kind == "bias":
+            bias_tracers(run, warnings)
+    by_lead(lambda: remove_checkpoint(out))
+    if not is_lead():
+        return {}
     redshifts = [given.redshift or 0.0] if given else config.redshifts
     try:
         epochs = [_epoch(run, redshift, given, warnings) for redshift in track(redshifts, "Spectra")]
@@ -250,6 +258,7 @@ def run_mock(
             "Omega_m": cosmology.Omega_m,
             "f_NL": config.initial.f_NL or 0.0,
         },
+        "diagnostics": devices_in_use(),
         "outputs": [epoch.truth for epoch in epochs],
         "files": sorted([*files, *(path.name for paths in own_files(out) for path in paths)]),
         "warnings": list(dict.fromkeys(warnings)),

@@ -2,13 +2,15 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from warnings import catch_warnings
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 
+from urfeld.app.mock_checkpoint import load_state, save_state
 from urfeld.app.mock_config import MockConfig
 from urfeld.app.mock_folder import CHECKPOINT, INITIAL
 from urfeld.bias.model import ForwardModel
@@ -18,10 +20,13 @@ from urfeld.cosmology.parameters import Cosmology
 from urfeld.errors import InputError
 from urfeld.gravity.pm import State, initial_state, kicks, particles_of, step
 from urfeld.io.meshes import read_mesh
-from urfeld.io.mocks import read_array, read_facts, write_arrays
-from urfeld.machine import require_memory, usable_memory
+from urfeld.io.mocks import write_arrays
+from urfeld.machine import usable_memory
+from urfeld.mesh.backend import on_cpu
 from urfeld.mesh.field import MeshField
 from urfeld.mesh.grid import Grid, fft_friendly
+from urfeld.mesh.hosts import by_lead, device_memory, from_each, require_device_memory, whole
+from urfeld.mesh.slabs import require_within_halo, spread
 from urfeld.mocks.biased import biased_mock
 from urfeld.mocks.fof import find_halos
 from urfeld.mocks.gaussian import completed_field, gaussian_field, with_non_gaussianity
@@ -81,13 +86,20 @@ def require_room(config: MockConfig) -> None:
     stepping, n = config.gravity.stepping(), config.gravity.particles
 
     def size(n: int) -> float:
-        of_steps = 4 * ((stepping.mesh_factor * n + 8) ** 3 + 18 * n**3)
+        meshes = 1 if on_cpu() and jax.device_count() == 1 else 6  # the force works in place only there
+        of_steps = 4 * (meshes * (stepping.mesh_factor * n + 8) ** 3 + 18 * n**3)
         return max(of_steps, 4 * n**3 * max(30, 14 * stepping.lpt_order - 4))
 
     if n < 16 or n % 2:
         raise InputError(f"gravity.particles is {n}. Give the number along one side: even, and at least 16.")
-    fitting = max((side for side in range(16, 1000, 16) if size(side) < usable_memory()), default=16)
-    require_memory(size(n), f"a run of {n}^3 particles", f"gravity.particles = {fitting} would fit.")
+    is_shared = not device_memory() and jax.process_count() == 1  # or else the lead's host holds the particles besides
+    room = (device_memory() or 0) * jax.device_count() or usable_memory() * jax.process_count()
+    fitting = max(
+        (side for side in range(16, 8000, 16) if size(side) < room and 60 * side**3 < usable_memory()), default=16
+    )
+    require_device_memory(
+        size(n), 60.0 * n**3 * (not is_shared), f"a run of {n}^3 particles", f"gravity.particles = {fitting} would fit."
+    )
 
 
 def _linear_field(run: Run, grid: Grid) -> np.ndarray:
@@ -106,14 +118,16 @@ def _linear_field(run: Run, grid: Grid) -> np.ndarray:
 
 def _start(run: Run) -> State:
     field, lattice = _linear_field(run, run.lattice), run.lattice
-    stored = MeshField(field, lattice.box).resized(run.stored_size)
-    run.write(run.out / INITIAL, {"delta": stored}, lattice.box, 0.0)
-    return initial_state(jnp.asarray(field), lattice, run.cosmology, run.config.gravity.stepping())
+    by_lead(
+        lambda: run.write(
+            run.out / INITIAL, {"delta": MeshField(field, lattice.box).resized(run.stored_size)}, lattice.box, 0.0
+        )
+    )
+    return initial_state(spread(field), lattice, run.cosmology, run.config.gravity.stepping())
 
 
-def _observe(run: Run, state: State, redshift: float) -> None:
+def _observe(run: Run, redshift: float, positions: np.ndarray, velocities: np.ndarray) -> None:
     lattice, section = run.lattice, run.config.halos
-    positions, velocities = map(np.asarray, particles_of(state, lattice, run.cosmology, redshift))
     mass, where = particle_mass(lattice, run.cosmology), (lattice.box, redshift)
     run.write(run.path("matter", redshift), {"delta": matter_field(positions, lattice, run.stored_size)}, *where)
     if run.config.output.particles:
@@ -131,8 +145,7 @@ def _restored(run: Run, warnings: list[str]) -> tuple[int, State] | None:
     if run.outdated or not path.exists():
         return None
     try:
-        vectors = (tuple(jnp.asarray(read_array(path, f"{name}_{axis}")) for axis in "xyz") for name in State._fields)
-        return int(read_facts(path)["step"]), State(*vectors)
+        return load_state(run.out, run.lattice.n)
     except InputError:
         warnings.append(f"{path} was damaged, so the simulation started afresh.")
         return None
@@ -158,18 +171,14 @@ def simulate(run: Run, warnings: list[str]) -> None:
     (done, state), saved = restored or (0, _start(run)), time.monotonic()
     del restored
     for number in run.track(range(done + 1, len(rows) + 1), "Gravity and halos"):
-        state = step(state, jnp.asarray(rows[number - 1]), run.lattice, stepping)
-        state.velocity[0].block_until_ready()
+        state = step(state, np.float32(rows[number - 1]), run.lattice, stepping)
+        require_within_halo(state.velocity[0].block_until_ready())
         if number in ends:
-            _observe(run, state, ends[number])
-        if time.monotonic() - saved >= CHECKPOINT_SECONDS and number < len(rows):
-            arrays = {
-                f"{name}_{axis}": part
-                for name, parts in state._asdict().items()
-                for axis, part in zip("xyz", parts, strict=True)
-            }
-            write_arrays(run.out / CHECKPOINT, arrays, run.settings, step=number)
-            del arrays  # the next step uses up the state
+            particles = map(whole, particles_of(state, run.lattice, run.cosmology, ends[number]))
+            by_lead(partial(_observe, run, ends[number], *particles))
+            del particles
+        if any(from_each(time.monotonic() - saved >= CHECKPOINT_SECONDS)) and number < len(rows):
+            save_state(run.out, state, number, run.settings)
             saved = time.monotonic()
 
 
@@ -177,7 +186,7 @@ def bias_tracers(run: Run, warnings: list[str]) -> None:
     section, box = run.config.tracers, run.config.mock.box
     assert section and box
     model = ForwardModel(section.cutoff, line_of_sight=section.line_of_sight)
-    require_memory(model.memory(box), "this mock", "Lower the box size or the cutoff.")
+    require_device_memory(model.memory(box), 0, "this mock", "Lower the box size or the cutoff.")
     grid = Grid(box, run.config.output.mesh or model.grids(box).particles.n)
     initial = MeshField(_linear_field(run, grid), box, name="the initial field")
     for redshift in run.track(run.config.redshifts, "Tracers"):
@@ -189,5 +198,5 @@ def bias_tracers(run: Run, warnings: list[str]) -> None:
             ).tracers
         warnings += [f"at z = {redshift:g} {warning.message}" for warning in caught if warning.category is UserWarning]
         arrays = {"delta": tracers.values} if isinstance(tracers, MeshField) else {"position": tracers.positions}
-        run.write(run.path("tracers", redshift), arrays, box, redshift)
-    run.write(run.out / INITIAL, {"delta": initial.values}, box, 0.0)
+        by_lead(partial(run.write, run.path("tracers", redshift), arrays, box, redshift))
+    by_lead(partial(run.write, run.out / INITIAL, {"delta": initial.values}, box, 0.0))

@@ -28,6 +28,7 @@ class SamplerSection(Section):
     max_gradients: StrictInt | None = None
     seed: StrictInt | None = None
     processes: StrictInt | None = None
+    spread: str | None = None
     fields_every: Annotated[StrictInt, Field(ge=1)] | None = None
 
 

@@ -20,6 +20,7 @@ from urfeld.io.mocks import read_facts, write_arrays
 from urfeld.io.results import read_result, sample_document
 from urfeld.io.writers import arviz_file, chain_files, stored_chains
 from urfeld.mesh.field import MeshField
+from urfeld.mesh.hosts import by_lead, is_lead
 from urfeld.progress import Track, silent
 from urfeld.store.atomic import PARTIAL
 from urfeld.store.checkpoints import checkpoints_in
@@ -60,6 +61,8 @@ def _store(
     from urfeld.app.sample_report import sample_report
 
     document = sample_document(found, settings, inputs)
+    if not is_lead():
+        return document
     files: dict[str, Any] = {REPORT: sample_report(found, document)}
     out.mkdir(parents=True, exist_ok=True)
     (out / RESULT).unlink(missing_ok=True)  # that of a shorter run must not vouch for the new files
@@ -130,7 +133,7 @@ def run_sample(
     cosmology = config.cosmology.build()
     if is_map:
         found = reconstruct_field(tracers, cosmology, **given)
-        remove_outdated()
+        by_lead(remove_outdated)
     else:
         found = sample_field(
             tracers, cosmology, checkpoints=out, on_fields=on_fields, on_start=remove_outdated, **given

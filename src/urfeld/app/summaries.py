@@ -22,6 +22,12 @@ def _print_estimates(estimates: dict[str, Any], names: list[str], width: int, be
             print(f"  {name:{width}} = {found['mean']:.4f} +- {found['sigma']:.4f}{beside_sigma8 * (name == 'sigma8')}")
 
 
+def print_devices(result: dict[str, Any]) -> None:
+    if (found := result.get("diagnostics", {})).get("device"):
+        hosts = f" in {found['hosts']} processes" * (found["hosts"] > 1)
+        print(f"On {found['devices']} {found['device']} device{'s' * (found['devices'] > 1)}{hosts}")
+
+
 def print_field(result: dict[str, Any], beside_sigma8: str = "") -> None:
     for fit in result["fits"]:
         model, diagnostics = fit["model"], fit["diagnostics"]

@@ -24,13 +24,14 @@ from urfeld.mesh.fourier import GRADIENT, derivatives, resize_spectrum, to_fouri
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.interlacing import particle_modes
 from urfeld.mesh.particles import displaced_lattice
+from urfeld.mesh.slabs import checks_halo, evenly_split
 from urfeld.mesh.spectra import take
 
 
 class LagrangianFields(NamedTuple):
     """What does not depend on the amplitude: psi_n as [order][axis], and (particles, fields) operators.
 
-    Redshift space also needs the `distortions` M_n.
+    Redshift space also needs the `distortions` M_n. Each array is `evenly_split`.
     """
 
     displacements: list[list[jax.Array]]
@@ -95,7 +96,7 @@ def _carried(
     if model.axis is not None:
         total[model.axis] += shift
     cells = displaced_lattice(total, grids.particles, grids.mesh)
-    return particle_modes(cells, weights, grids.mesh, model.window, modes)
+    return particle_modes(cells, weights, grids.mesh, model.window, modes, of_lattice=True)
 
 
 @functools.partial(jax.jit, static_argnames=("box", "model"))
@@ -105,17 +106,18 @@ def lagrangian_fields(
     """Solve LPT and build the operators, from the linear spectrum at the tracers' redshift on any grid."""
     displacements, weights, distortions = _solved(spectrum, potential, box, model)
     components = [psi.components(model.grids(box).particles) for psi in displacements]
-    return LagrangianFields(components, jnp.stack(weights, 1), distortions)
+    return jax.tree.map(evenly_split, LagrangianFields(components, jnp.stack(weights, 1), distortions))
 
 
 @functools.partial(jax.jit, static_argnames=("box", "model"))
 def advect(fields: LagrangianFields, alpha: Any, box: float, model: ForwardModel, f: Any = 0.0) -> jax.Array:
     """The modes of `model.fields` at amplitude `alpha` and growth rate `f`, each divided by alpha^(its order)."""
-    (orders, weights, distortions), (alpha, f) = fields, (jnp.asarray(x, fields.weights.dtype) for x in (alpha, f))
+    n, (alpha, f) = model.grids(box).particles.n, (jnp.asarray(x, fields.weights.dtype) for x in (alpha, f))
+    orders, weights, distortions = jax.tree.map(lambda part: part[: n if part.ndim == 3 else n**3], fields)
     if model.axis is None:
         return _carried(orders, alpha, None, weights, box, model).at[0].divide(alpha)
     shift, place = (
-        f * sum(n * alpha**n * psi[model.axis] for n, psi in enumerate(orders, 1)),
+        f * sum(order * alpha**order * psi[model.axis] for order, psi in enumerate(orders, 1)),
         model.fields.index(STRETCH),
     )
     modes = _carried(orders, alpha, shift, weights.at[:, place].set(_volumes(distortions, alpha)), box, model)
@@ -161,6 +163,7 @@ def lagrangian_tracers(
     return of_field[DENSITY] * matter + stretched + carried, matter
 
 
+@checks_halo
 @keeps_precision
 def lagrangian_operators(
     delta_linear: Any, grid: Grid, model: ForwardModel, alpha: Any = 1.0, f: Any = None

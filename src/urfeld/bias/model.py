@@ -134,6 +134,10 @@ class ForwardModel:
     def modes(self, box: float) -> ModeSet:
         return ModeSet(box, self.k_limit)
 
+    def farthest(self, alpha: float) -> float:
+        """The largest displacement along x, over that of the fiducial field in real space."""
+        return alpha * (2.2 if self.line_of_sight == "x" else 1)
+
     def factors(self, modes: ModeSet) -> np.ndarray:
         """What multiplies the field of each operator: (operators, modes)."""
         return _factors(self.operators, modes, self.axis)

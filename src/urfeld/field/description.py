@@ -17,6 +17,7 @@ from urfeld.field.solvers import Solver
 from urfeld.inference.estimate import Estimate
 from urfeld.measure.catalogue import RESAMPLES_PER_PASS, Catalogue
 from urfeld.mesh.field import MeshField
+from urfeld.mesh.hosts import devices_in_use
 
 Tracers = Catalogue | MeshField
 
@@ -36,7 +37,9 @@ def _resamples(sample: Catalogue, total: int, model: ForwardModel, setup: Setup)
         model.modes(sample.box), model.grids(sample.box).mesh, model.window, setup.options.seed
     )
     for done in setup.track(range(0, total, RESAMPLES_PER_PASS), "Bootstrap"):
-        yield next(batches)[: total - done]
+        with setup.on_devices(model):
+            batch = next(batches)
+        yield batch[: total - done]
 
 
 def _sigma8(alpha: Estimate, setup: Setup) -> Estimate:
@@ -109,6 +112,7 @@ def described(
             "validity": validity,
             "edgeworth": diagnostics.edgeworth_term(residual, density, variance, modes),
         }
+        | devices_in_use()
         | {name: value for name, value in survey.items() if value is not None},
         warnings=failures + cautions + verdict.survey_cautions(parameters.get("f"), points),
         converged=not failures,

@@ -27,9 +27,9 @@ from urfeld.field.setup import Setup
 from urfeld.field.shape import build_shape
 from urfeld.field.solvers import PeriodicSolver, Solver
 from urfeld.inference.priors import Normal, Uniform
-from urfeld.machine import require_memory
 from urfeld.measure.catalogue import RESAMPLES_PER_PASS, Catalogue
 from urfeld.mesh.field import MeshField
+from urfeld.mesh.hosts import require_device_memory
 from urfeld.mesh.modes import ModeSet
 from urfeld.mesh.spectra import take, wavenumbers
 from urfeld.progress import Track, silent
@@ -57,8 +57,9 @@ def _require_feasible(
     series = 56 * (DEGREES[1] + 1) * len(model.fields) * half_modes
     points = max(len(sample) if isinstance(sample, Catalogue) else 0 for sample in samples)
     resampling = bool(options.bootstrap and points) * RESAMPLES_PER_PASS * (20 * points + 16 * grids.mesh.n**3)
-    require_memory(
-        max(model.memory(box), resampling) + series + 48 * points,
+    require_device_memory(
+        max(model.memory(box), resampling),
+        series + 48 * points,
         f"a grid of {grids.particles.n}^3 particles and {grids.mesh.n}^3 cells",
         "Lower the cutoff, or the grid sizes if they were set.",
     )
@@ -86,7 +87,8 @@ def _matched_modes(sample: Tracers, model: ForwardModel, setup: Setup) -> tuple[
         modes, data = fitted, Survey.of([sample], Bands(fitted)).modes()[0]
     else:
         modes = ModeSet(sample.box, model.cutoff)
-        data = sample.modes(modes, model.grids(sample.box).mesh, model.window)
+        with setup.on_devices(model):
+            data = sample.modes(modes, model.grids(sample.box).mesh, model.window)
     linear = take(setup.linear, modes)
     correlation = matching.require_correlation(data, sample.name, linear, setup.initial, fitted)
     if modes != fitted:
@@ -112,7 +114,10 @@ def _response(model: ForwardModel, evolved: np.ndarray | None, setup: Setup) -> 
         fields_at = setup.fields_at(model, setup.start(model))
     else:
         power = setup.power.scaled(setup.amplitude.adopted)
-        fields_at = eulerian_response(setup.linear, evolved, power, setup.initial.box, model)
+        with setup.on_devices(model):
+            fields_at = setup.run_on_devices(
+                eulerian_response(setup.linear, evolved, power, setup.initial.box, model), model
+            )
     return tabulate(fields_at, setup.span, setup.track)
 
 

@@ -17,6 +17,7 @@ from urfeld.cosmology.linear import LinearPower
 from urfeld.field.renormalisation import COUNTERTERM_SHARES, counterterm
 from urfeld.inference.priors import Uniform
 from urfeld.mesh.fourier import resize_spectrum
+from urfeld.mesh.hosts import whole
 from urfeld.progress import Track
 
 DEGREES = (8, 16, 32)  # the nodes of each hold those of the one before
@@ -78,7 +79,7 @@ def eulerian_response(
     """
     linear = linear.astype(np.complex64)
     matter = evolved_spectrum(linear, box, model) if evolved is None else evolved.astype(np.complex64)
-    first, full = (np.asarray(resize_spectrum(part, model.alias_free_size(box, 2))) for part in (linear, matter))
+    first, full = (whole(resize_spectrum(part, model.alias_free_size(box, 2))) for part in (linear, matter))
     subtracted = COUNTERTERM_SHARES[:, None] * counterterm(model.modes(box), power, model.cutoff, model.filter)
 
     def fields_at(alpha: float) -> np.ndarray:

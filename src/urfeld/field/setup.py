@@ -1,8 +1,10 @@
 """What all fits of one initial field share."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +18,10 @@ from urfeld.field.amplitude import Amplitude
 from urfeld.field.options import FitOptions
 from urfeld.field.response import FieldsAt
 from urfeld.field.shape import Shape
+from urfeld.gravity.reach import halo_for
 from urfeld.inference.priors import Normal, Uniform
 from urfeld.mesh.field import MeshField
+from urfeld.mesh.slabs import require_within_halo, sharded
 from urfeld.mesh.spectra import by_wavenumber, wavenumbers
 from urfeld.progress import Track
 
@@ -63,12 +67,25 @@ class Setup:
             k = wavenumbers(self.initial.box, len(linear))
             transfer = density_per_potential(self.cosmology, k) * growth_factor(self.cosmology, self.redshift)
             potential = (self.linear * by_wavenumber(1 / transfer, len(linear))).astype(np.complex64)
-        return lagrangian_fields(linear.astype(np.complex64), self.initial.box, model, potential)
+        with self.on_devices(model):
+            return lagrangian_fields(linear.astype(np.complex64), self.initial.box, model, potential)
 
     def fields_at(self, model: ForwardModel, values: Mapping[str, float]) -> FieldsAt:
         """Of a Lagrangian `model`. LPT is solved once for all alpha and f, since psi_n scales as alpha^n."""
         fields = self._solved(model, tuple(values[name] for name in (self.shape.names if self.shape else ())))
-        return lambda alpha: np.asarray(advect(fields, alpha, self.initial.box, model, values.get("f", 0.0)))
+        return self.run_on_devices(
+            lambda alpha: advect(fields, alpha, self.initial.box, model, values.get("f", 0.0)), model
+        )
+
+    def on_devices(self, model: ForwardModel) -> AbstractContextManager[None]:
+        return sharded(halo_for(self.power, model.farthest(self.span.high * self.amplitude.adopted)))
+
+    def run_on_devices(self, fields_at: Callable[[float], Any], model: ForwardModel) -> FieldsAt:
+        def run(alpha: float) -> np.ndarray:
+            with self.on_devices(model):
+                return np.asarray(require_within_halo(fields_at(alpha)))
+
+        return run
 
     def release(self) -> None:
         self._solved.cache_clear()

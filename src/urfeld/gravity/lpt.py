@@ -25,6 +25,7 @@ from urfeld.mesh.backend import as_real, keeps_precision
 from urfeld.mesh.fourier import GRADIENT, derivatives, inverse_k_squared, to_fourier, to_real, wave_vectors
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.particles import assign_cells, displaced_lattice
+from urfeld.mesh.slabs import checks_halo
 
 Tensor = list[list[Any]]
 _CYCLIC = ((0, 1, 2), (1, 2, 0), (2, 0, 1))
@@ -132,7 +133,7 @@ def solve_lpt(
 def displaced_density(displacement: Any, lattice: Grid, grid: Grid, window: str) -> jax.Array:
     """The density contrast on `grid`, window left in, of the particles of `lattice` moved by `displacement`."""
     cells = displaced_lattice(displacement, lattice, grid)
-    return assign_cells(cells, None, grid, window)[0] * (grid.n / lattice.n) ** 3 - 1
+    return assign_cells(cells, None, grid, window, of_lattice=True)[0] * (grid.n / lattice.n) ** 3 - 1
 
 
 def evolved_density(linear: jax.Array, lattice: Grid, grid: Grid, order: int, window: str) -> jax.Array:
@@ -153,6 +154,7 @@ def lpt_displacements(delta_linear: Any, grid: Grid, order: int = 2) -> jax.Arra
     return jax.numpy.array([psi.components(grid) for psi in displacements])
 
 
+@checks_halo
 @keeps_precision
 @functools.partial(jax.jit, static_argnames=("grid", "order", "window", "deconvolve"))
 def lpt_density(

@@ -27,7 +27,8 @@ from urfeld.mesh.backend import as_real, keeps_precision
 from urfeld.mesh.force import mesh_force
 from urfeld.mesh.fourier import to_fourier
 from urfeld.mesh.grid import Grid
-from urfeld.mesh.particles import displaced_lattice
+from urfeld.mesh.particles import displaced_lattice, halo_cells
+from urfeld.mesh.slabs import checks_halo
 
 Vectors = tuple[jax.Array, ...]
 MOST_STEPS = 1000
@@ -117,7 +118,7 @@ def _force(displacement: Vectors, grid: Grid, stepping: Stepping) -> Vectors:
     # Half a cell off the nodes, where a cloud-in-cell density responds linearly to small displacements.
     mesh = Grid(grid.box, grid.n * stepping.mesh_factor)
     cells = tuple(axis + 0.5 for axis in displaced_lattice(displacement, grid, mesh))
-    return tuple(mesh.cell * force.reshape(grid.shape) for force in mesh_force(cells, mesh.n))
+    return tuple(mesh.cell * force.reshape(grid.shape) for force in mesh_force(cells, mesh.n, halo_cells(mesh.cell)))
 
 
 def _step(state: State, kick: jax.Array, grid: Grid, stepping: Stepping) -> State:
@@ -196,6 +197,7 @@ def _particles(
     return [particles_of(states[redshift], grid, cosmology, redshift) for redshift in redshifts]
 
 
+@checks_halo
 @keeps_precision
 def pm_particles(
     delta_linear: Any,
@@ -211,6 +213,7 @@ def pm_particles(
     return _particles(delta_linear, grid, cosmology, tuple(map(float, redshifts)), stepping)
 
 
+@checks_halo
 @keeps_precision
 @functools.partial(jax.jit, static_argnames=("grid", "cosmology", "redshift", "stepping", "window"))
 def pm_density(

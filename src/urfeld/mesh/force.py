@@ -14,9 +14,10 @@ import numpy as np
 from numba.extending import register_jitable
 
 from urfeld.machine import split_over_threads
-from urfeld.mesh import backend, fft_host
+from urfeld.mesh import backend, fft_host, slabs
 from urfeld.mesh.callbacks import on_host
 from urfeld.mesh.compiled import compiled
+from urfeld.mesh.exchange import gathered, scattered
 from urfeld.mesh.fourier import to_fourier, to_real
 from urfeld.mesh.lanes import add_scaled, dot, filled, load
 from urfeld.mesh.loops_numba import BLOCK, TABLE, scatter_loop_for, slot, stencils
@@ -36,16 +37,15 @@ def _green(n: int, like: Any, rows: slice = slice(None)) -> Any:
     return 1 / xp.where(squared > 0, squared, np.inf)
 
 
-def _from_parts(cells: Cells, n: int) -> Cells:
-    origin = jnp.int32(0)
-    density = scatter(cells, None, origin, (n,) * 3, _CIC)[..., 0] * (n**3 / len(cells[0]))
+def _from_parts(cells: Cells, n: int, halo: float = 0.0) -> Cells:
+    density = scattered(scatter, cells, None, n, _CIC, halo)[..., 0] * (n**3 / len(cells[0]))
     potential = to_real(to_fourier(density) * _green(n, cells[0]))
 
     def difference(axis: int, step: int) -> jax.Array:
         return jnp.roll(potential, -step, axis) - jnp.roll(potential, step, axis)
 
     slopes = (_NEAR * difference(axis, 1) + _FAR * difference(axis, 2) for axis in range(3))
-    return tuple(gather(slope[..., None], cells, origin, _CIC)[:, 0] for slope in slopes)
+    return tuple(gathered(gather, slope[..., None], cells, _CIC, halo)[:, 0] for slope in slopes)
 
 
 @register_jitable(forceinline=True)
@@ -119,6 +119,11 @@ def _adjoint(n: int, cells: Cells, cotangent: Cells) -> tuple[Cells]:
 _on_cpu.defvjp(lambda cells, n: (_on_cpu(cells, n), cells), _adjoint)
 
 
-def mesh_force(cells: Cells, n: int) -> Cells:
-    """-grad phi [cells] at equal particles, where the Laplacian of phi is their density contrast on n^3 nodes."""
-    return (_on_cpu if backend.on_cpu() else _from_parts)(tuple(cells), n)
+def mesh_force(cells: Cells, n: int, halo: float = 0.0) -> Cells:
+    """-grad phi [cells] at equal particles, where the Laplacian of phi is their density contrast on n^3 nodes.
+
+    Over several devices they must be within `halo` cells of their lattice.
+    """
+    if backend.on_cpu() and slabs.count() == 1:
+        return _on_cpu(tuple(cells), n)
+    return _from_parts(tuple(cells), n, halo)

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from urfeld.mesh import backend, fft_host
+from urfeld.mesh import backend, fft_host, slabs
 from urfeld.mesh.backend import as_real, keeps_precision
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.spectra import wave_indices
@@ -64,14 +64,14 @@ def _groups(orders: Orders, factors: list[tuple[np.ndarray, np.ndarray]]) -> lis
 
 
 def _use_host(n: int) -> bool:
-    return backend.on_cpu() and n >= _SMALLEST_HOST_GRID
+    return backend.on_cpu() and n >= _SMALLEST_HOST_GRID and slabs.count() == 1
 
 
 def _synthesise(spectrum: jax.Array, grid: Grid, orders: Orders) -> list[jax.Array]:
     factors = [_factors(grid, order, spectrum.dtype) for order in orders]
     if _use_host(grid.n):
         return fft_host.synthesise(spectrum, _groups(orders, factors))
-    return [jnp.fft.irfftn(spectrum * (x * grid.n**3) * rest, grid.shape) for x, rest in factors]
+    return [slabs.inverse_transform(spectrum * (x * grid.n**3) * rest) for x, rest in factors]
 
 
 def _analyse(fields: list[jax.Array], grid: Grid, orders: Orders, scale: Any) -> Any:
@@ -82,7 +82,7 @@ def _analyse(fields: list[jax.Array], grid: Grid, orders: Orders, scale: Any) ->
     ]
     if _use_host(grid.n):
         return fft_host.analyse(fields, _groups(orders, factors))
-    return sum(jnp.fft.rfftn(field) * x * rest for field, (x, rest) in zip(fields, factors, strict=True))
+    return sum(slabs.forward_transform(field) * x * rest for field, (x, rest) in zip(fields, factors, strict=True))
 
 
 def _spectrum(field: jax.Array) -> jax.Array:
@@ -145,6 +145,9 @@ def resize_spectrum(spectrum: Any, n: int) -> jax.Array:
     if old == n:
         return jnp.asarray(spectrum)
     half = min(old, n) // 2
+    if slabs.count() > 1:
+        index = wave_indices(n)[0].ravel()
+        return slabs.resized(spectrum, n, np.where(abs(index) < half, index % old, 2 * old))
     resized = jnp.zeros((*spectrum.shape[:-3], n, n, n // 2 + 1), spectrum.dtype)
     sides = [slice(0, half), slice(1 - half, None)] if half > 1 else [slice(0, 1)]
     for x in sides:

@@ -18,9 +18,15 @@ from urfeld.mesh.spectra import take
 _INTERLACED = (1 / 8, 5 / 8)
 
 
-@functools.partial(jax.jit, static_argnames=("grid", "window", "modes", "interlace"))
+@functools.partial(jax.jit, static_argnames=("grid", "window", "modes", "interlace", "of_lattice"))
 def particle_modes(
-    cells: Cells, weights: jax.Array | None, grid: Grid, window: str, modes: ModeSet, interlace: bool = True
+    cells: Cells,
+    weights: jax.Array | None,
+    grid: Grid,
+    window: str,
+    modes: ModeSet,
+    interlace: bool = True,
+    of_lattice: bool = False,
 ) -> jax.Array:
     """The mean over particles of weight exp(-i k.x), by way of `grid`: shape (channels, modes)."""
     offsets = _INTERLACED if interlace else (0.0,)
@@ -29,7 +35,7 @@ def particle_modes(
 
     def on_one_mesh(offset_and_phase: tuple[jax.Array, jax.Array]) -> jax.Array:
         offset, phase = offset_and_phase
-        fields = assign_cells(tuple(axis + offset for axis in cells), weights, grid, window)
+        fields = assign_cells(tuple(axis + offset for axis in cells), weights, grid, window, of_lattice)
         return take(deconvolve_spectrum(to_fourier(fields), grid, window), modes) * phase
 
     real = cells[0].dtype

@@ -18,12 +18,11 @@ import jax
 import jax.numpy as jnp
 
 from urfeld.errors import InputError
-from urfeld.mesh import backend, loops_numba, loops_xla
+from urfeld.mesh import backend, loops_numba, loops_xla, slabs
 from urfeld.mesh.backend import as_real, keeps_precision
+from urfeld.mesh.exchange import Cells, gathered, scattered
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.windows import support_of
-
-Cells = tuple[jax.Array, ...]
 
 
 def _loops() -> Any:
@@ -70,9 +69,19 @@ def _gather_backward(support: int, saved: Any, cotangent: jax.Array) -> Any:
 gather.defvjp(_gather_forward, _gather_backward)
 
 
-def assign_cells(cells: Cells, weights: jax.Array | None, grid: Grid, window: str) -> jax.Array:
-    """The (channels, n, n, n) fields of particles at `cells` that carry (N, channels) `weights`."""
-    return jnp.moveaxis(scatter(cells, weights, jnp.int32(0), grid.shape, support_of(window)), -1, 0)
+def assign_cells(
+    cells: Cells, weights: jax.Array | None, grid: Grid, window: str, of_lattice: bool = False
+) -> jax.Array:
+    """The (channels, n, n, n) fields of particles at `cells` that carry (N, channels) `weights`.
+
+    Those `of_lattice` come from `displaced_lattice`, and are split over the devices as a grid is.
+    """
+    halo = halo_cells(grid.cell) if of_lattice else None
+    return jnp.moveaxis(scattered(scatter, cells, weights, grid.n, support_of(window), halo), -1, 0)
+
+
+def halo_cells(cell: float) -> float:
+    return slabs.halo() / cell if slabs.count() > 1 else 0.0
 
 
 def displaced_lattice(displacement: Any, lattice: Grid, grid: Grid) -> Cells:
@@ -116,5 +125,5 @@ def read_out(field: Any, positions: Any, grid: Grid, window: str = "cic") -> jax
     grid.require_shape(field.shape[-3:], "the field")
     dtype = jnp.result_type(field, positions)
     mesh = jnp.moveaxis(field.reshape(-1, *grid.shape), 0, -1).astype(dtype)
-    values = gather(mesh, _to_cells(positions, grid, dtype), jnp.int32(0), support_of(window))
+    values = gathered(gather, mesh, _to_cells(positions, grid, dtype), support_of(window), None)
     return values.T.reshape(*field.shape[:-3], len(positions))

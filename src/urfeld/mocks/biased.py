@@ -16,12 +16,13 @@ from urfeld.cosmology.linear import LinearPower, linear_power
 from urfeld.cosmology.parameters import Cosmology
 from urfeld.cosmology.primordial import density_per_potential
 from urfeld.errors import InputError, require_choice, require_positive
-from urfeld.machine import require_memory
 from urfeld.measure.catalogue import Catalogue
 from urfeld.measure.mask import Mask, cells_of
 from urfeld.mesh.field import MeshField
 from urfeld.mesh.grid import Grid, fft_friendly
+from urfeld.mesh.hosts import require_device_memory
 from urfeld.mesh.modes import ModeSet
+from urfeld.mesh.slabs import require_within_halo
 from urfeld.mesh.spectra import by_wavenumber, cropped_spectrum, field_from_values, take, wavenumbers
 from urfeld.mesh.windows import window_transform
 from urfeld.mocks.gaussian import gaussian_field, with_non_gaussianity
@@ -96,7 +97,7 @@ def biased_mock(
     for name in bias:
         require_choice("bias coefficient", name, orders)
     points = nbar * box**3 if noise == "poisson" else 0
-    require_memory(model.memory(box) + 120 * points, "this mock", "Lower the box size, the cutoff or nbar.")
+    require_device_memory(model.memory(box), 120 * points, "this mock", "Lower the box size, the cutoff or nbar.")
     least = Grid(box, fft_friendly(model.cutoff * box / math.pi))
     if initial is None:
         power, grid = power or linear_power(cosmology), least if n is None else Grid(box, n)
@@ -116,6 +117,7 @@ def biased_mock(
     fields = np.asarray(
         advect(lagrangian_fields(spectrum * np.float32(growth), box, model, potential), alpha, box, model, rate)
     )
+    require_within_halo(fields)
     scaled = np.array([bias.get(name, float(name == "b_v")) * alpha**order for name, order in orders.items()])
     signal = scaled @ model.templates(fields, modes)
     if f_NL:

@@ -13,13 +13,14 @@ import numpy as np
 
 from urfeld.field.free.history import ROUND, History, begun, extended, from_arrays, to_arrays
 from urfeld.field.free.moves import draw
-from urfeld.field.free.problem import Problem, first_values, process_count
+from urfeld.field.free.placement import chain_runner
+from urfeld.field.free.problem import Problem, first_values
 from urfeld.field.free.warmup import STAGES, first_chain, warm, with_shared_frame
 from urfeld.inference.convergence import effective_draws, r_hat
 from urfeld.inference.kernels import Tally
+from urfeld.mesh.hosts import is_lead
 from urfeld.progress import Track
 from urfeld.store.checkpoints import load_checkpoint, save_checkpoint
-from urfeld.workers import Workers
 
 MOST_R_HAT = 1.05
 CHECKPOINT_SECONDS = 2.0
@@ -83,7 +84,7 @@ def _rounds(
             jobs = [partial(draw, problem.target, *each, ROUND) for each in zip(history.chains, seeds, strict=True)]
             stretches, moments, fields = zip(*run(jobs), strict=True)
             history = extended(history, stretches, moments)
-            if on_fields:
+            if on_fields and is_lead():
                 on_fields(history.rounds, np.array(fields))
             done = _share_done(problem, history)
             yield history
@@ -100,13 +101,12 @@ def run_chains(
     def reached(new: History, is_last: bool = False) -> None:
         nonlocal history, saved, due
         history = new
-        if folder and new is not saved and (is_last or time.monotonic() >= due):
+        if folder and is_lead() and new is not saved and (is_last or time.monotonic() >= due):
             start = time.monotonic()
             save_checkpoint(folder, new.stages + new.rounds, problem.identity, to_arrays(new))
             saved, due = new, start + max(CHECKPOINT_SECONDS, 50 * (time.monotonic() - start))  # 2 % of the time
 
-    with Workers(process_count(problem.options)) as workers:
-        run = workers.in_order
+    with chain_runner(problem.options, problem.size, problem.halo) as run:
         for each in _warm_up(problem, history, run, track):
             reached(each)
         assert history

@@ -26,7 +26,7 @@ class SampleOptions:
     `noise` is "density", the default for a catalogue, or "gaussian". Its log variance runs to k^`noise_order`.
     `sampler` is "adjusted", "nuts" or "mclmc". The `chains` run until every parameter has `ess` effective samples and
     an R-hat below 1.05, or until they have used `max_gradients` between them. They share `processes`, by default one
-    a core.
+    a core. On several devices, `spread` is "chains" or "grid"; by default the grid is split only as far as it must be.
     """
 
     priors: Mapping[str, Prior] = field(default_factory=dict)
@@ -38,9 +38,11 @@ class SampleOptions:
     max_gradients: int | None = None
     seed: int = 0
     processes: int | None = None
+    spread: str | None = None
 
     def __post_init__(self) -> None:
         require_choice("noise", self.noise or "density", ("density", "gaussian"))
+        require_choice("spread", self.spread or "chains", ("chains", "grid"))
         require_choice("sampler", self.sampler, TARGET_ACCEPTANCE)
         if self.noise_order not in (0, 2, 4):
             raise InputError(f"the noise order is {self.noise_order!r}; give 0, 2 or 4, the highest power of k.")

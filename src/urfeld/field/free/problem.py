@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from urfeld.bias.model import ForwardModel
@@ -18,12 +19,13 @@ from urfeld.field.fit import require_enough_modes
 from urfeld.field.free.density import Data, JointPosterior
 from urfeld.field.free.moves import Target
 from urfeld.field.free.options import SampleOptions
+from urfeld.field.free.placement import device_groups, process_count
 from urfeld.field.shape import build_shape
+from urfeld.gravity.reach import halo_for
 from urfeld.inference.priors import Normal, Uniform
-from urfeld.machine import require_memory, thread_count
 from urfeld.measure.catalogue import Catalogue
-from urfeld.mesh.backend import on_cpu
 from urfeld.mesh.field import MeshField
+from urfeld.mesh.hosts import from_each, require_device_memory
 from urfeld.mesh.modes import ModeSet
 from urfeld.progress import Track
 
@@ -38,7 +40,7 @@ _MOST_AMPLITUDE = 30.0  # b1 alpha
 class Problem:
     """`amplitude` is b1 alpha from the tracers' power. `truth` has the true linear modes at the tracers' redshift.
 
-    `identity` is all that the chains depend on.
+    `identity` is all that the chains depend on. A gradient holds `size` bytes, and particles move less than `halo`.
     """
 
     target: Target
@@ -51,6 +53,8 @@ class Problem:
     amplitude: float
     truth: np.ndarray | None
     identity: dict[str, Any]
+    size: float
+    halo: float
 
 
 def sampled_model(model: ForwardModel, box: float) -> ForwardModel:
@@ -61,10 +65,6 @@ def sampled_model(model: ForwardModel, box: float) -> ForwardModel:
         return model
     size = model.alias_free_size(box, 2)
     return replace(model, particles=size, mesh=model.mesh or size * max(1, model.default_mesh(box, size) // size - 1))
-
-
-def process_count(options: SampleOptions) -> int:
-    return min(options.chains, options.processes or (thread_count() if on_cpu() else 1))
 
 
 def _shot_noise(tracers: Tracers, nbar: float | None, options: SampleOptions) -> float:
@@ -137,10 +137,13 @@ def pose(
         options = replace(options, priors={"f": rate, **options.priors})
     parameters, grids, processes = options.parameters(model), model.grids(box), process_count(options)
     held = grids.particles.n**3 * (64 + options.chains * (100 + 4 * len(parameters.free)))
-    require_memory(
-        processes * (_PROCESS_BYTES * (processes > 1) + _FORWARD_RUNS_HELD * model.memory(box)) + held,
+    size = _FORWARD_RUNS_HELD * model.memory(box)
+    groups = device_groups(options, size)
+    require_device_memory(
+        size * processes * (len(groups) * jax.process_count() if groups else 1),
+        processes * _PROCESS_BYTES * (processes > 1) + held,
         f"sampling {grids.particles.n}^3 particles in {processes} process{'es' * (processes > 1)}",
-        "Lower the cutoff, or sampler.processes.",
+        "Lower the cutoff or sampler.processes; on several devices, set sampler.spread = 'grid'.",
     )
     require_enough_modes(model, box)
     initial, observed, today = ModeSet(box, model.cutoff), model.modes(box), power or linear_power(cosmology)
@@ -150,6 +153,7 @@ def pose(
         modes = tracers.modes(observed)
     else:
         modes = tracers.modes(observed, replace(model, particles=None, mesh=None).grids(box).mesh, model.window)
+    modes = from_each(modes)[0]  # a GPU's sums differ in their last digits, and all must take the same steps
     data = Data(modes.astype(np.complex64), growth * np.sqrt(today(initial.k) / box**3), shot_noise)
     if model.primordial:
         data = data._replace(transfer=np.float32(growth * density_per_potential(cosmology, initial.k)))
@@ -164,7 +168,11 @@ def pose(
     identity = _identity(tracers, options, model, redshift=redshift, nbar=nbar, **spectrum)
     identity |= {"line of sight": model.line_of_sight}
     target = Target(JointPosterior(box, parameters, shape), data, options.sampler)
-    return Problem(target, tracers, cosmology, options, today.sigma8, growth, rate, amplitude, true_modes, identity)
+    alpha = dict(parameters.limits).get("alpha") or Uniform(0, dict(parameters.priors)["alpha"])  # type: ignore[arg-type]
+    halo = halo_for(today, model.farthest(growth * alpha.high))
+    return Problem(
+        target, tracers, cosmology, options, today.sigma8, growth, rate, amplitude, true_modes, identity, size, halo
+    )
 
 
 def first_values(problem: Problem, place: float | None = None) -> dict[str, float]:

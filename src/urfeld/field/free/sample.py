@@ -19,6 +19,8 @@ from urfeld.field.free.peak import climb, first_frame
 from urfeld.field.free.problem import first_values, pose
 from urfeld.field.free.result import FieldPosterior, Reconstruction
 from urfeld.field.free.summary import described, summarise
+from urfeld.mesh.hosts import by_lead
+from urfeld.mesh.slabs import require_within_halo, sharded
 from urfeld.progress import Track, silent
 
 _MOST_CLIMBS, _FLAT = 1000, 0.02
@@ -55,7 +57,7 @@ def sample_field(
         tracers, cosmology, redshift, nbar, model, options or SampleOptions(), power, truth, truth_redshift, track
     )
     if on_start:
-        on_start()
+        by_lead(on_start)
     scales = np.float32([1 / problem.growth, 1]).reshape(2, 1, 1, 1)  # type: ignore
     scaled = on_fields and (lambda number, fields: on_fields(number, fields * scales))
     return summarise(problem, *run_chains(problem, Path(checkpoints) if checkpoints else None, scaled, track))
@@ -85,11 +87,12 @@ def reconstruct_field(
     problem = pose(tracers, cosmology, redshift, nbar, model, options, power, truth, truth_redshift, track)
     target, values = problem.target, first_values(problem)
     varied = [operator.coefficient for operator in model.operators if operator.order <= 2 and not operator.laplacians]
-    ((point, gradients, slope),) = (
-        climb(target, frame, varied, _MOST_CLIMBS) for frame in track([first_frame(target, values)], "Reconstruction")
-    )
-    with jax.enable_x64():
-        initial, evolved = real_fields(target, point)
+    with sharded(problem.halo), jax.enable_x64():
+        ((point, gradients, slope),) = (
+            climb(target, frame, varied, _MOST_CLIMBS)
+            for frame in track([first_frame(target, values)], "Reconstruction")
+        )
+        initial, evolved = require_within_halo(real_fields(target, point))
     held = {name: value for name, value in values.items() if name not in varied}
     found = {"sampler": "map", "gradients": gradients, "slope": slope, "held": held}
     failure = f"Not converged: the rms slope is still {slope:.2g} after {gradients} gradients. Lower the cutoff."

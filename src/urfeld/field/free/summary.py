@@ -7,7 +7,8 @@ import numpy as np
 
 from urfeld.field.free.chains import MOST_R_HAT, columns, gradients, is_stuck
 from urfeld.field.free.history import ROUND, History
-from urfeld.field.free.problem import Problem, process_count
+from urfeld.field.free.placement import process_count
+from urfeld.field.free.problem import Problem
 from urfeld.field.free.result import Correlation, FieldPosterior
 from urfeld.inference.convergence import effective_draws, r_hat
 from urfeld.inference.estimate import Estimate
@@ -15,6 +16,7 @@ from urfeld.inference.kernels import Tally
 from urfeld.inference.priors import Uniform
 from urfeld.measure.catalogue import Catalogue
 from urfeld.mesh.field import MeshField
+from urfeld.mesh.hosts import devices_in_use
 from urfeld.mesh.modes import band_means
 from urfeld.mesh.spectra import field_from_values
 
@@ -57,6 +59,7 @@ def described(problem: Problem, fields: dict[str, np.ndarray], diagnostics: dict
         "correlation": correlation,
         "metrics": {"n_modes": 2 * posterior.observed.size, "n_free_modes": 2 * posterior.initial.size} | overall,
         "diagnostics": diagnostics
+        | devices_in_use()
         | {
             "grids": {"particles": grids.particles.n, "mesh": grids.mesh.n},
             "tracers": len(tracers) if isinstance(tracers, Catalogue) else None,
