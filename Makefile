@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The folder that holds cases/, data/ and reference/, for the validation and the benchmarks.
 SHARED ?= ../shared
 
-.PHONY: demo test lint validate bench emulator
+.PHONY: demo test lint validate bench bench-gpu emulator
 
 demo: $(VENV)/.ready
 	$(BIN)/urfeld demo
@@ -24,6 +24,9 @@ validate: $(VENV)/.ready
 	$(BIN)/python validation/mocks.py $(SHARED)
 	$(BIN)/python validation/hybrid.py $(SHARED)
 	$(BIN)/python validation/sample.py $(SHARED)
+	$(BIN)/python validation/scan.py $(SHARED)
+	$(BIN)/python validation/devices.py $(SHARED)
+	$(BIN)/python validation/surveys.py $(SHARED)
 
 bench: $(VENV)/.ready
 	$(BIN)/pip install -q -e '.[bench]'
@@ -34,6 +37,12 @@ bench: $(VENV)/.ready
 	$(BIN)/python benchmarks/measure.py
 	$(BIN)/python benchmarks/mocks.py
 	$(BIN)/python benchmarks/sample.py $(SHARED)
+	$(BIN)/python benchmarks/scan.py
+	$(BIN)/python benchmarks/multipoles.py $(SHARED)
+
+bench-gpu: $(VENV)/.ready
+	$(BIN)/pip install -q -e '.[bench,cuda]'
+	$(BIN)/python benchmarks/gpu.py
 
 emulator: $(VENV)/.ready
 	$(BIN)/urfeld train --out training --overwrite

@@ -68,8 +68,8 @@ def one_step(n):
     difference = np.std(found - expected) / np.std(found - alpha * moved[0])
     (first, second, finer), _ = medians([*calls, ours(2)], 9 if n < 200 else 3)
     print(
-        f"{n}^3: {1e3 * first:.0f} ms against JaxPM's {1e3 * second:.0f} ms ({second / first:.1f}x), with forces that "
-        f"differ by {difference:.0e}; {1e3 * finer:.0f} ms on a mesh twice as fine",
+        f"{n}^3: {1e3 * first:.1f} ms against JaxPM's {1e3 * second:.1f} ms ({second / first:.1f}x), with forces that "
+        f"differ by {difference:.0e}; {1e3 * finer:.1f} ms on a mesh twice as fine",
         flush=True,
     )
 

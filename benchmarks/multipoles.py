@@ -20,7 +20,7 @@ NOISE = {"alphaP1": 0.253, "alphaP2": 0.5, "alphaP3": -1.0}
 
 
 def codes(table, k, stretch):
-    """Each takes the linear spectrum at the table's k. What does not depend on it is prepared once, where a code can."""
+    """Each takes the linear spectrum at the table's k. All else is prepared once, where a code can."""
     ours, pbj = urfeld.OneLoop(table, k, FLAGSHIP), Theory()
     cosmology = {"h": 0.67, "Obh2": FLAGSHIP.omega_b, "Och2": FLAGSHIP.omega_c, "ns": 0.97, "Mnu": 0.0, "Tcmb": 2.7255}
     theirs = {"bG3" if name == "bGamma3" else name: value for name, value in BIAS.items()}

@@ -132,10 +132,18 @@ def test_the_noise_of_two_tracers_reaches_its_sample_covariance(rng):
 
 @pytest.mark.parametrize(
     ("mask", "message"),
-    [(np.ones((4, 4)), "cubic grid"), (np.ones((4, 4, 2)), "cubic grid"), (2 * HALF, "from 0 to 1"), (HALF - 0.1, "from 0 to 1"),
-     (HALF * np.nan, "from 0 to 1"), (0 * HALF, "not 0 everywhere"), (HALF.T, "no points in 50%"), (1 - HALF, "no points in 100%")],
+    [
+        (np.ones((4, 4)), "cubic grid"),
+        (np.ones((4, 4, 2)), "cubic grid"),
+        (2 * HALF, "from 0 to 1"),
+        (HALF - 0.1, "from 0 to 1"),
+        (HALF * np.nan, "from 0 to 1"),
+        (0 * HALF, "not 0 everywhere"),
+        (HALF.T, "no points in 50%"),
+        (1 - HALF, "no points in 100%"),
+    ],
     ids=range(8),
-)  # fmt: skip
+)
 def test_a_bad_mask_is_refused(rng, mask, message):
     with pytest.raises(InputError, match=message):
         urfeld.Catalogue(rng.uniform(0, 100, (9000, 3)) * [0.5, 1, 1], 100.0, mask=mask)

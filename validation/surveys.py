@@ -70,7 +70,8 @@ def bispectrum(shared):
         ratios = np.reshape(values, (12, 2, -1)).mean(axis=1) / urfeld.tree_bispectrum(power, measured, eulerian, name)
         mean, error = ratios.mean(axis=0), ratios.std(axis=0, ddof=1) / 12**0.5
         level, chi2 = np.average(mean, weights=error**-2), np.mean(((mean - 1) / error) ** 2)
-        text = f"B_{name} over the model in {len(mean)} bins: {level:.4f}; median error {np.median(error):.1%}, chi2 {chi2:.2f} a bin"
+        text = f"B_{name} over the model in {len(mean)} bins: {level:.4f}; "
+        text += f"median error {np.median(error):.1%}, chi2 {chi2:.2f} a bin"
         yield text, abs(level - 1) < 0.02 and chi2 < 2
 
 
@@ -164,14 +165,14 @@ def _spectrum_f_nl(tracers, redshift):
 
 
 def n_body_f_nl(shared):
-    """Halos of a particle-mesh run know nothing of the model. The same phases without f_NL are the control.
+    """Halos of a particle-mesh run know nothing of the model. Two signs of f_NL cancel the noise that they share.
 
     Their true b_phi is 2 dln(count) / dln(sigma8), from two more runs.
     """
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch)
         (out / "mock.toml").write_text('cosmology.preset = "schmidt2019"\nmock.box = 600.0\ngravity.particles = 210')
-        settings = ["cosmology.sigma8=0.81", "cosmology.sigma8=0.89", "initial.f_NL=0", "initial.f_NL=500"]
+        settings = ["cosmology.sigma8=0.81", "cosmology.sigma8=0.89", "initial.f_NL=-1000", "initial.f_NL=1000"]
         runs = [urfeld.run_mock(out / "mock.toml", out / setting, [setting]) for setting in settings]
         low, high = (run["outputs"][0]["halos"]["count"] for run in runs[:2])
         response = 2 * np.log(high / low) / np.log(0.89 / 0.81)
@@ -179,8 +180,11 @@ def n_body_f_nl(shared):
             given += ["parameters.f_NL={uniform=[-3e3, 3e3]}"]
             fits = (urfeld.run_field(out / each / "field_z0.toml", out, given, overwrite=True) for each in settings[2:])
             control, found = (fit["parameters"]["f_NL"] for fit in fits)
-            text = f"b_phi {name}: f_NL = 0 and 500 give {control['mean']:.0f} and {found['mean']:.0f}"
-            yield f"{text}, +- {found['sigma']:.0f}", name == "universal" or 400 < found["mean"] - control["mean"] < 600
+            text = f"b_phi {name}: f_NL = -1000 and 1000 give {control['mean']:.0f} and {found['mean']:.0f}"
+            yield (
+                f"{text}, +- {found['sigma']:.0f}",
+                name == "universal" or 1600 < found["mean"] - control["mean"] < 2400,
+            )
 
 
 def _pulls(fits, truths):

@@ -71,7 +71,8 @@ def _other_tracers(config: FieldConfig) -> Iterator[tuple[TracerFile, CatalogueF
         for name in ("box", "redshift"):
             if getattr(section, name) not in (None, getattr(first, name)):
                 raise InputError(
-                    f"{section.file} has the {name} {getattr(section, name):g}, and {first.file} {getattr(first, name):g}. "
+                    f"{section.file} has the {name} {getattr(section, name):g}, and {first.file} "
+                    f"{getattr(first, name):g}. "
                     "Tracers that are fitted together must share their box and their redshift."
                 )
         section = section.model_copy(update={"box": first.box, "redshift": first.redshift})

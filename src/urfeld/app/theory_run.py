@@ -34,7 +34,7 @@ _TERMS = {
     ),
 }
 _OF_MULTIPOLES = (
-    "A term is named after what multiplies it, and then its multipole: P2 = 1_2 + b1 b1_2 + b1^2 b1b1_2 + ... + c4 c4_2,\n"
+    "A term is named after its factor and its multipole: P2 = 1_2 + b1 b1_2 + b1^2 b1b1_2 + ... + c4 c4_2,\n"
     "plus the multipole of (1 + alphaP1 + alphaP2 k^2 + alphaP3 k^2 mu^2) / nbar"
 )
 _NOISE = " + (1 + alphaP1 + alphaP2 k^2) / nbar"

@@ -1,7 +1,7 @@
 """Lagrangian bias: operators built from the cut initial field, and carried by the particles.
 
 In redshift space the particles move on by f sum_n n psi_n along the line of sight. b1 multiplies the real-space density
-there too. Weighted by their volume J, the particles are a uniform density, so that operator is the weight 1 - J, and the
+there too. Weighted by their volume J, the particles are uniform, so that operator is the weight 1 - J, and the
 weight J is the `STRETCH` that any tracer gets from the velocities.
 """
 

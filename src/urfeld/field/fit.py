@@ -169,7 +169,7 @@ def fit_fields(
         raise InputError("there is nothing to fit; give at least one sample and one model.")
     if joint and not 1 < len(samples) <= _MOST_JOINT:
         raise InputError(
-            f"a joint fit takes 2 to {_MOST_JOINT} samples, and there are {len(samples)}. Give mass bins, or several files."
+            f"a joint fit takes 2 to {_MOST_JOINT} samples, not {len(samples)}. Give mass bins, or several files."
         )
     models = [replace(model, primordial="f_NL" in options.priors) for model in models]
     for model in models:

@@ -36,7 +36,7 @@ _LEAST_POWER = 0.05  # of Poisson's
 
 
 class Covariance(NamedTuple):
-    """`root` is sqrt(W), and `excess` (tracers, tracers, spectrum) is S - 1. C's eigenvalues lie from `low` to `high`."""
+    """`root` is sqrt(W), and `excess` (tracers, tracers, spectrum) is S - 1. `low` and `high` bound C's eigenvalues."""
 
     root: Any
     excess: Any
@@ -79,7 +79,7 @@ def from_cells(fields: jax.Array, root: jax.Array, modes: ModeSet) -> jax.Array:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """The `counts` (tracers, n, n, n) under the mask `weights`. The modes of the `bands` are those that are modelled."""
+    """The `counts` (tracers, n, n, n) under the mask `weights`. The modes of the `bands` are modelled."""
 
     bands: Bands
     weights: np.ndarray

@@ -1,4 +1,4 @@
-"""The posterior of alpha, bias and noise at known phases. A `Solver` does the rest, and alpha is integrated directly."""
+"""The posterior of alpha, bias and noise at known phases. Alpha is integrated directly, the rest by a `Solver`."""
 
 import functools
 from dataclasses import dataclass

@@ -22,7 +22,7 @@ _ROUNDING = 1e-13  # of the data's power: residuals below it are lost in the pro
 
 @dataclass(frozen=True, eq=False)
 class Conditional:
-    """At one alpha: the distribution of each tracer's scaled coefficients and then of the slopes, and the best noise."""
+    """At one alpha: the distribution of each tracer's scaled coefficients and of the slopes, and the best noise."""
 
     alpha: float
     log_likelihood: float
@@ -58,7 +58,7 @@ class Solver(Protocol):
 
 
 def selections(tracers: int, operators: int, slopes: int) -> np.ndarray:
-    """(tracers, coefficients + 1, rows): which of the rows (operators, slopes by tracer, data) each tracer has for each."""
+    """(tracers, coefficients + 1, rows): which row (operators, slopes by tracer, data) a tracer has for each."""
     chosen = np.zeros((tracers, tracers * operators + slopes + 1, operators + (slopes + 1) * tracers))
     for tracer, own in enumerate(chosen):
         own[tracer * operators + np.arange(operators), np.arange(operators)] = 1

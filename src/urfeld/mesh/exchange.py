@@ -39,7 +39,7 @@ class _Layout(NamedTuple):
         return jnp.asarray(self.origins)[jax.lax.axis_index(AXIS)]
 
     def hops(self) -> Iterator[tuple[list[tuple[int, int]], slice, jax.Array]]:
-        """Pairs of a device and an owner so far from it, the owner's planes concerned, and their places in the width."""
+        """By distance: pairs of a device and an owner, the owner's planes concerned, and their places in the width."""
         count = len(self.origins)
         for hop in range(count):
             owners = (np.arange(count) + hop) % count

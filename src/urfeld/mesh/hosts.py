@@ -97,7 +97,7 @@ def require_device_memory(of_grids: float, on_host: float, what: str, remedy: st
         on_host += of_grids / jax.process_count()
     elif of_grids / jax.device_count() > limit:
         raise InputError(
-            f"{what} needs about {of_grids / 1e9:,.1f} GB, and the {jax.device_count()} devices have {limit / 1e9:,.1f} GB "
-            f"each. Use more of them, or JAX_PLATFORMS=cpu. {remedy}"
+            f"{what} needs about {of_grids / 1e9:,.1f} GB, and the {jax.device_count()} devices have "
+            f"{limit / 1e9:,.1f} GB each. Use more of them, or JAX_PLATFORMS=cpu. {remedy}"
         )
     require_memory(on_host, what, remedy)

@@ -1,7 +1,7 @@
 """One grid over several devices. A real field is split along x, and its spectrum along k_y.
 
 Arrays keep their whole shapes, and XLA splits all that works cell by cell. Only what mixes slabs is written here, with
-`shard_map`. A size that the devices do not divide is padded meanwhile. Vectors over a `ModeSet` are whole on each device.
+`shard_map`. A size that the devices do not divide is padded meanwhile. Each device has all of a `ModeSet`'s vector.
 """
 
 import contextlib
@@ -56,7 +56,7 @@ def require_within_halo(values: Any) -> Any:
     leaves = [leaf for leaf in jax.tree.leaves(values) if not isinstance(leaf, jax.core.Tracer)]
     if count() > 1 and any(jnp.isnan(leaf).any() for leaf in leaves):
         raise InputError(
-            f"a particle moved further than the halo of {halo():.3g} Mpc/h that the devices exchange, or is not finite. "
+            f"a particle moved further than the halo of {halo():.3g} Mpc/h that devices exchange, or is not finite. "
             "Give `sharded` a wider halo; for a command, set URFELD_HALO in Mpc/h."
         )
     return values

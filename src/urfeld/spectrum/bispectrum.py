@@ -44,10 +44,12 @@ def _parts_at(sides: np.ndarray, power: Callable[[np.ndarray], np.ndarray]) -> n
     ):
         raise InputError("the sides must be (rows, 3) in h/Mpc, and each row must close a triangle.")
     squares, spectra = sides.T**2, power(sides.T)
-    return np.array([
-        [*pair_kernels(squares[one], squares[two], squares[other]) * spectra[one] * spectra[two], (spectra[one] + spectra[two]) / 2]
-        for other, (one, two) in enumerate(OPPOSITE)
-    ])  # fmt: skip
+
+    def of_pair(one: int, two: int, other: int) -> list[np.ndarray]:
+        kernels = pair_kernels(squares[one], squares[two], squares[other])
+        return [*kernels * spectra[one] * spectra[two], (spectra[one] + spectra[two]) / 2]
+
+    return np.array([of_pair(*pair, other) for other, pair in enumerate(OPPOSITE)])
 
 
 def tree_bispectrum(

@@ -26,7 +26,7 @@ _ZERO_BY_DEFAULT = ("alphaP2", "alphaPm")
 class Parameters:
     """`free` has the cosmological parameters first and the linear ones last. `set` has numbers and relations.
 
-    A `scaled` bias has its prior on b (A_s / that of the cosmology)^power, which is what is sampled. A flat prior on the
+    A `scaled` bias has its prior on b (A_s / that of the cosmology)^power, which is sampled. A flat prior on the
     bare biases would favour a low amplitude by about its fifth power, since that leaves them more room.
     """
 

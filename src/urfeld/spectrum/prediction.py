@@ -162,7 +162,7 @@ def predict(
     fiducial: Cosmology,
     track: Track = silent,
 ) -> Prediction:
-    """For used `data`. The `fiducial` cosmology is that of the options' linear spectrum, and by default of the distances."""
+    """For used `data`. The `fiducial` cosmology gives the options' linear spectrum, and by default the distances."""
     if parameters.model is HYBRID:
         return _predict_hybrid(data, fitted, parameters, options.emulator or hybrid_emulator())
     cosmology, ranges = parameters.cosmology, parameters.ranges

@@ -24,7 +24,7 @@ class FittedSpectrum(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SpectrumFit:
-    """`parameters` has the free ones and then the tied ones, and sigma8 if A_s is free. `samples` has a column for each of `names`."""
+    """`parameters` has the free ones, the tied ones, and sigma8 if A_s is free. `names` are the `samples`' columns."""
 
     parameters: dict[str, Estimate]
     metrics: dict[str, Any]

@@ -13,6 +13,7 @@ from urfeld.field.free.density import Data, JointPosterior
 from urfeld.field.free.frame import Frame, Point, log_density, to_point, to_position, value_and_gradient
 from urfeld.field.free.mass import slowed
 from urfeld.inference.kernels import TARGET_ACCEPTANCE, Tally, transition
+from urfeld.mesh.slabs import require_within_halo
 from urfeld.mesh.spectra import field_from_values
 
 LENGTH = 2 * math.pi  # of a trajectory: the period of a typical mode
@@ -80,11 +81,12 @@ def walk(
     """`count` transitions. After each, ln(step) moves by `gain` times the excess of its acceptance."""
     posterior, step, rows, tallies, points = target.posterior, float(chain.step), [], [], []
     origin = to_position(chain.point, posterior, chain.frame, target.data)
-    data, frame, curvature, _ = fixed = jax.device_put((target.data, chain.frame, chain.curvature, origin))
+    data, frame, curvature, _ = fixed = jax.tree.map(jnp.asarray, (target.data, chain.frame, chain.curvature, origin))
     height, gradient = value_and_gradient(origin, posterior, frame, data)
+    require_within_halo(height)
     direction = generator.normal(size=len(origin))
     start = 0 * origin, direction / np.linalg.norm(direction), height, with_mass(gradient, posterior, frame, curvature)
-    state = IntegratorState(*jax.device_put(start))
+    state = IntegratorState(*map(jnp.asarray, start))
     for seed in generator.integers(2**62, size=count):
         state, tally, position = _transition(posterior, target.kernel, fixed, state, (seed, step, length))
         (point, log_jacobian), tally = jax.device_get((to_point(position, posterior, frame, data), tally))
@@ -114,6 +116,8 @@ def draw(target: Target, chain: Chain, seed: list[int], count: int) -> tuple[Str
     """Sample. Also returns the mean of the `real_fields` and of their squares, and the last of them."""
     with jax.enable_x64():
         stretch = walk(target, chain, np.random.default_rng(seed), count, LENGTH, 0.0)
+        if Tally(*stretch.tallies.sum(axis=0)).non_finite:  # to reject such steps would cut the posterior at the halo
+            require_within_halo(np.nan)
         chosen, sums = stretch.points[_FIELD_STRIDE - 1 :: _FIELD_STRIDE], np.zeros(())
         for point in chosen:
             fields = real_fields(target, point)

@@ -21,6 +21,7 @@ from urfeld.field.free.frame import (
 from urfeld.field.free.mass import stiffness_slope
 from urfeld.field.free.moves import LENGTH, Chain, Curvature, Target, walk, with_mass
 from urfeld.field.free.peak import climb, first_frame, prior_widths
+from urfeld.mesh.hosts import whole
 
 # Each stage is (probes of the frame, transitions). The chains share their frames before the last.
 STAGES = ((3, 5), (3, 8), (4, 12), (6, 16), (12, 0), (0, 25))
@@ -89,7 +90,7 @@ def _probe(target: Target, chain: Chain, index: int) -> Chain:
     frame = frame._replace(
         shift=frame.shift + (rate * shifts.reshape(len(shifts), -1)).astype(np.float32),
         log_width=frame.log_width + rate * np.linalg.solve(tents @ tents.T, tents @ widenings.T).T,
-        background=np.asarray(background(terms, posterior)),
+        background=whole(background(terms, posterior)),
     )
     twice_slowed = with_mass(with_mass(here, posterior, frame, chain.curvature), posterior, frame, chain.curvature)
     slope = stiffness_slope(here[count:], frame.background[0], posterior.initial)

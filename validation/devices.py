@@ -1,0 +1,205 @@
+"""Grids split over simulated devices and over two processes: python validation/devices.py SHARED [PART ...]"""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from checks import run_parts
+
+import urfeld
+
+ROUNDING = 2e-5  # of the largest value: float32's 1e-7 through sums of 10^5 terms and a dozen transforms
+GRID = urfeld.Grid(1000.0, 96)
+_COSTS = ("memory", "gathered", "exchanges", "halos")
+EAGER = "import urfeld.app.cli, urfeld.app.mock_stages as s; s.CHECKPOINT_SECONDS = 0; urfeld.app.cli.main()"
+MOCK = 'cosmology.preset = "schmidt2019"\nmock.box = 200.0\ngravity = { particles = 64, steps = 30 }'
+TRACERS = """cosmology.preset = "schmidt2019"
+mock = { box = 300.0, redshifts = [1.0] }
+tracers = { bias.b1 = 1.2, nbar = 1e-3, cutoff = 0.1 }"""
+SMALL = ["--set=model={cutoff=0.1, lpt_order=1, bias_order=1, derivative_order=0}", "--set=sampler={chains=2, ess=40}"]
+
+
+def _functions():
+    """Each takes its argument to a number and a field."""
+    import jax.numpy as jnp
+
+    from urfeld.field.free.density import Data, JointPosterior
+    from urfeld.mesh.slabs import spread
+
+    cosmology = urfeld.Cosmology.preset("schmidt2019")
+    power = urfeld.linear_power(cosmology, 1.0)
+    linear, stepping = spread(urfeld.gaussian_field(power, GRID)), urfeld.Stepping(2)
+
+    def with_loss(density):
+        def function(field):
+            delta = density(field)
+            return (delta**2).mean(), delta
+
+        return function
+
+    def likelihood(basis):
+        model = urfeld.ForwardModel(0.07, basis=basis, particles=GRID.n, mesh=GRID.n, bias_order=2)
+        parameters = urfeld.SampleOptions(noise="gaussian").parameters(model)
+        posterior, rng = JointPosterior(GRID.box, parameters), np.random.default_rng(0)
+        amplitude = np.sqrt(power(posterior.initial.k) / GRID.box**3)
+        data = Data(np.complex64(2e-3 * rng.normal(size=posterior.observed.size)), amplitude, 1e3)
+        values = dict.fromkeys((each.coefficient for each in model.operators), 0.5) | {"alpha": 1.0, "P_noise": 1e3}
+
+        def function(modes):
+            return posterior.log_density(values, modes, data), posterior.fields(values, modes, data)[1]
+
+        return function, jnp.float32(rng.normal(size=(2, posterior.initial.size)))
+
+    particle_mesh = with_loss(lambda field: urfeld.pm_density(field, GRID, cosmology, stepping=stepping))
+    return {
+        "2LPT with PCS": (with_loss(lambda field: urfeld.lpt_density(field, GRID, window="pcs")), linear),
+        "particle mesh": (particle_mesh, linear),
+        "particle mesh in float64": (particle_mesh, linear.astype(float)),
+        "Lagrangian likelihood": likelihood("lagrangian"),
+        "Eulerian likelihood": likelihood("eulerian"),
+    }
+
+
+def _collectives(program, kind):
+    """The bytes that each such operation of a compiled program leaves on a device."""
+    results = re.findall(rf"= (.+?) {kind}(?:-start)?\(", program)
+    shapes = [re.findall(r"[a-z](\d+)\[([\d,]+)\]", result) for result in results]
+    return [sum(int(bits) // 8 * int(np.prod(json.loads(f"[{size}]"))) for bits, size in each) for each in shapes]
+
+
+def _work(path, *connection):
+    if connection:
+        urfeld.connect(connection[0], 2, int(connection[1]))
+    import jax
+
+    from urfeld.mesh.hosts import is_lead, whole
+
+    found = {}
+    with urfeld.sharded(halo=40.0), jax.enable_x64():
+        for name, (function, argument) in _functions().items():
+            program = jax.jit(jax.value_and_grad(function, has_aux=True)).lower(argument).compile()
+            ((value, field), gradient), used, text = program(argument), program.memory_analysis(), program.as_text()
+            found |= {f"{name}/{key}": whole(x) for key, x in zip("vfg", (value, field, gradient), strict=True)}
+            nudged = whole(program(argument * (1 + np.finfo(argument.dtype).eps))[1])
+            found[f"{name}/jitter"] = abs(nudged - found[f"{name}/g"]).max() / abs(nudged).max()
+            found[f"{name}/memory"] = used.temp_size_in_bytes + used.argument_size_in_bytes + used.output_size_in_bytes
+            found[f"{name}/gathered"] = max(_collectives(text, "all-gather"), default=0)
+            found[f"{name}/exchanges"] = [len(sizes := _collectives(text, "all-to-all")), sum(sizes)]
+            found[f"{name}/halos"] = sum(_collectives(text, "collective-permute"))
+    if is_lead():
+        np.savez(path, **found)
+
+
+def _start(words, devices=1, **options):
+    flags = {"XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}", "JAX_PLATFORMS": "cpu"}
+    return subprocess.Popen([sys.executable, *map(str, words)], env=os.environ | flags, text=True, **options)
+
+
+def _free_address():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return f"127.0.0.1:{server.getsockname()[1]}"
+
+
+def values(shared):
+    """The derivative of CIC jumps at a cell's edge, so the particle-mesh gradient is compared with its own jitter.
+
+    That is its change on one device when the last digit of the field changes. Its force works in place on one CPU
+    device, so the fall of the memory is counted from two.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        found = {}
+        for label, devices in (("1", 1), ("2", 2), ("4", 4), ("8", 8), ("2 processes of 1", 0)):
+            work, address = [__file__, "--work", path := f"{folder}/{devices}.npz"], _free_address()
+            started = [_start(work, devices)] if devices else [_start([*work, address, rank]) for rank in (0, 1)]
+            assert [process.wait() for process in started] == [0] * len(started)
+            found[label] = dict(np.load(path))
+    one = found.pop("1")
+    for name in dict.fromkeys(key.partition("/")[0] for key in one):
+        jitter, memory = (one[f"{name}/{key}"] for key in ("jitter", "memory"))
+        yield f"{name} on 1: {memory / 1e6:.0f} MB; the gradient's jitter is {jitter:.0e}", True
+        for label, split in found.items():
+            errors = [abs(split[key] - one[key]).max() / abs(one[key]).max() for key in (f"{name}/{x}" for x in "vfg")]
+            used, gathered, (count, moved), halos = (split[f"{name}/{key}"] for key in _COSTS)
+            text = f"{name} on {label}: value, field and gradient differ by {', '.join(f'{x:.0e}' for x in errors)}; "
+            text += f"{used / 1e6:.0f} MB; largest all-gather {gathered} B; "
+            text += f"{count} all-to-alls of {moved / 1e6:.1f} MB, halos {halos / 1e6:.1f} MB"
+            limit = 1e-11 if "float64" in name else ROUNDING
+            is_equal = max(errors[:2]) < limit and errors[2] < max(limit, 3 * jitter)
+            share = used / min(memory, found["2"][f"{name}/memory"]) * int(label.split()[0]) / 2
+            yield text, is_equal and gathered < GRID.n**3 and share < 1.3
+
+
+def _two(*words):
+    where = ["--distributed", "--coordinator", _free_address(), "--processes", 2, "--rank"]
+    return [
+        _start(["-c", EAGER, *words, *where, rank], stdout=subprocess.PIPE, stderr=subprocess.PIPE) for rank in (0, 1)
+    ]
+
+
+def _on_two(*words):
+    """Whether both succeeded, and only the first one spoke."""
+    outputs = [(process.communicate(), process.returncode) for process in _two(*words)]
+    print(*(error for (_, error), status in outputs if status), sep="", end="")
+    return [(status, "Results" in out) for (out, _), status in outputs] == [(0, True), (0, False)]
+
+
+def _alone(*words):
+    return _start(["-m", "urfeld", *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait() == 0
+
+
+def commands(shared):
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch)
+        (out / "mock.toml").write_text(TRACERS)
+        yield "a biased mock on two processes", _on_two("mock", out / "mock.toml", "--out", out / "mock")
+        sample = ["sample", out / "mock/sample_z1.toml", *SMALL]
+        cases = {"field": (["field", shared / "cases/field_cola.toml"], 1e-3), "sample": (sample, 1e-3)}
+        cases["sample, one grid"] = ([*sample, "--set=sampler.spread='grid'"], 0.3)
+        for name, (words, limit) in cases.items():
+            ran = _alone(*words, "--out", out / name / "1") and _on_two(*words, "--out", out / name / "2")
+            one, two = (urfeld.read_result(out / name / count) for count in "12")
+            alpha = one["parameters"]["alpha"]
+            shift = abs(two["parameters"]["alpha"]["mean"] - alpha["mean"]) / alpha["sigma"]
+            text = f"{name} on {two['diagnostics']['devices']} devices: alpha moves by {shift:.0e} sigma"
+            yield text, ran and shift < limit and two["diagnostics"]["devices"] == 2
+
+
+def killed(shared):
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch)
+        (out / "mock.toml").write_text(MOCK)
+        (out / "tracers.toml").write_text(TRACERS)
+        urfeld.run_mock(out / "mock.toml", out / "whole")
+        urfeld.run_mock(out / "tracers.toml", out / "tracers")
+        mock, sample = ["mock", out / "mock.toml"], ["sample", out / "tracers/sample_z1.toml", *SMALL]
+        cases = [(mock, 1, _alone), (mock, 0, _on_two), (sample, 1, _alone)]
+        for number, (words, victim, resume) in enumerate(cases):
+            folder = out / str(number)
+            processes = _two(*words, "--out", folder)
+            while not any(folder.glob("checkpoint.h5" if words is mock else "checkpoint-*")):
+                assert processes[0].poll() is None, processes[0].communicate()
+                time.sleep(0.02)
+            processes[victim].send_signal(signal.SIGKILL)
+            start, other = time.monotonic(), processes[1 - victim]
+            message, took = other.communicate()[1].strip().splitlines()[-1], time.monotonic() - start
+            text = f"{words[0]} without process {victim} ends in {took:.1f} s with {other.returncode}: {message}"
+            yield text, took < 60 and other.returncode and not (folder / "result.json").exists()
+            resumed = resume(*words, "--out", folder, "--resume")
+            text = f"it resumes on {'one' if resume is _alone else 'two'}"
+            if words is mock:
+                found, expected = (urfeld.read_mesh(each / "matter_z0.h5").values for each in (folder, out / "whole"))
+                error = abs(found - expected).max() / expected.max()
+                text, resumed = f"{text}, and the density differs by {error:.0e}", resumed and error < 1e-3
+            yield text, resumed and not any("afresh" in each for each in urfeld.read_result(folder)["warnings"])
+
+
+if __name__ == "__main__":
+    sys.exit(_work(*sys.argv[2:]) if sys.argv[1] == "--work" else run_parts([values, commands, killed], *sys.argv[1:]))
