@@ -60,6 +60,20 @@ def main(shared, folder):
     print(f"fit_field on the cola halos: first {times[0]:.1f} s, later {statistics.median(times[1:]):.1f} s")
 
 
+def redshift_space(shared):
+    """The same halos and model, in turns."""
+    config, free = shared / "cases/field_cola.toml", "parameters.f={uniform=[-0.5, 2]}"
+    shifted = ["tracers.line_of_sight=z", "tracers.redshift_space=true", free]
+    with tempfile.TemporaryDirectory() as out:
+        times = [
+            [command("field", config, "--out", out, *(f"--set={each}" for each in given))[0] for given in ([], shifted)]
+            for _ in range(3)
+        ]
+    real, moved = np.median(times, axis=0)
+    print(f"the command in redshift space, with f free: {moved:.1f} s against {real:.1f} s ({moved / real:.2f}x)")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(sys.argv[1]), Path(scratch))
+    redshift_space(Path(sys.argv[1]))

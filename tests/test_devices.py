@@ -1,4 +1,4 @@
-"""JAX fixes its devices when it starts, so each test runs in new processes. validation/devices.py has the long checks."""
+"""JAX fixes its devices when it starts, so these tests start processes. validation/devices.py has the long checks."""
 
 import os
 import re

@@ -68,7 +68,7 @@ def test_the_steps_converge_on_spherical_collapse(cosmology):
     assert errors[1] < min(2e-4, errors[0] / 10)
 
 
-def spectral_force(cells, n):
+def spectral_force(cells, n, halo):
     k = 2 * np.pi * np.array(np.meshgrid(*[np.fft.fftfreq(n)] * 3, indexing="ij"), np.float32)
     positions, mesh = jax.numpy.stack(cells, axis=1), Grid(n, n)
     density = jax.numpy.fft.fftn(urfeld.assign(positions, mesh, "cic")) * n**3 / len(positions)

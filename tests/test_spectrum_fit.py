@@ -277,7 +277,7 @@ def with_cell(row, column, value):
         ((), with_cell(4, 2, np.nan), "row 5 .* P_gg = nan"),
         ((), with_cell(4, 0, np.nan), "row 5 has k = NaN"),
         (("data.columns.sigma=3",), with_cell(4, 3, 0), "sigma = 0"),
-        (("data.covariance=small.txt",), None, r"shape \(3, 3\).* 40 rows"),
+        (("data.covariance=small.txt",), None, r"has 3 rows.* needs 40"),
         (("data.covariance=flat.npy",), None, "not positive definite"),
         (("data.bin_edges={start=1.5, step=1}",), None, "row 1 .* outside its bin"),
         (("data.box=1100",), None, "bin_edges"),

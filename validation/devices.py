@@ -45,8 +45,8 @@ def _functions():
 
         return function
 
-    def likelihood(basis):
-        model = urfeld.ForwardModel(0.07, basis=basis, particles=GRID.n, mesh=GRID.n, bias_order=2)
+    def likelihood(basis, bias_order):
+        model = urfeld.ForwardModel(0.07, basis=basis, particles=GRID.n, mesh=GRID.n, bias_order=bias_order)
         parameters = urfeld.SampleOptions(noise="gaussian").parameters(model)
         posterior, rng = JointPosterior(GRID.box, parameters), np.random.default_rng(0)
         amplitude = np.sqrt(power(posterior.initial.k) / GRID.box**3)
@@ -63,8 +63,8 @@ def _functions():
         "2LPT with PCS": (with_loss(lambda field: urfeld.lpt_density(field, GRID, window="pcs")), linear),
         "particle mesh": (particle_mesh, linear),
         "particle mesh in float64": (particle_mesh, linear.astype(float)),
-        "Lagrangian likelihood": likelihood("lagrangian"),
-        "Eulerian likelihood": likelihood("eulerian"),
+        "Lagrangian likelihood": likelihood("lagrangian", 3),
+        "Eulerian likelihood": likelihood("eulerian", 2),
     }
 
 

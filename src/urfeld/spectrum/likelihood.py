@@ -52,7 +52,7 @@ def build_problem(prediction: Prediction, errors: Errors) -> Problem:
         _, sizes, basis = np.linalg.svd(np.linalg.qr(rows.reshape(-1, len(target)), mode="r"), full_matrices=False)
         basis = basis[: max(1, np.count_nonzero(sizes > _UNSEEN))]
         offset = float(np.sum((target - basis @ target @ basis) ** 2))
-        series, target = replace(whole, coefficients=rows @ basis.T).compressed(_UNSEEN), basis @ target
+        series, target = replace(whole, coefficients=rows @ basis.T).compressed(_UNSEEN / 100), basis @ target
 
     def model(points: np.ndarray) -> np.ndarray:
         cosmologies, values = points[:, 0, :slow], parameters.values(points)
