@@ -217,3 +217,28 @@ def test_the_manual_s_examples_run(tmp_path, command, monkeypatch):
     assert abs(found["sigma8"]["mean"] - 0.83) < 0.5 * found["sigma8"]["sigma"] < 0.02
     found = urfeld.read_result("joint")["parameters"]
     assert abs(found["sigma8"]["mean"] - 0.85) < 2.5 * found["sigma8"]["sigma"] < 0.4
+
+
+def test_a_fit_reads_the_same_sample_however_it_was_measured(tmp_path, rng, command):
+    for name, count in (("all", 2000), ("few", 500)):
+        np.save(tmp_path / f"{name}.npy", rng.uniform(0, 500, (count, 3)))
+
+    def measured(name, out, flags):
+        words = f"--box 500 --mesh 16 --bispectrum 0.04 {flags}".split()
+        assert command("measure", tmp_path / f"{name}.npy", "--out", tmp_path / out, *words)[0] == 0
+        return tmp_path / out / "power.txt"
+
+    kept, subtracted = (
+        urfeld.read_spectrum(measured("all", out, f"--redshift 0 --line-of-sight z {flag}"), spectrum="P4")
+        for out, flag in (("along", ""), ("subtracted", "--subtract-shot-noise"))
+    )
+    np.testing.assert_allclose(subtracted.power, kept.power, atol=1e-4 / kept.nbar)
+    measured("all", "real", "--redshift 0")
+    measured("few", "other", "--redshift 0")
+    (tmp_path / "fit.toml").write_text(
+        'cosmology.preset = "schmidt2019"\ndata = {file = "real/power.txt", k_max = 0.09}'
+    )
+    for out, cause in (("along", "line of sight"), ("other", "nbar")):
+        setting = f"--set=data.bispectrum={{file='{out}/bispectrum.txt', k_max=0.04}}"
+        status, _, errors = command("fit", tmp_path / "fit.toml", "--out", tmp_path / "fit", setting)
+        assert status == 2 and f"sample in real space: its {cause}" in errors

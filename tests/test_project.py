@@ -98,6 +98,9 @@ def test_the_other_stored_formats_open_whole():
     halos, truth = urfeld.read_catalogue(stored / "mock-1-halos.h5", velocities=True), mock["outputs"][0]["halos"]
     assert (halos.box, halos.redshift, len(halos.mass), len(halos.velocities)) == (60, 0, *[truth["count"]] * 2)
     assert urfeld.read_mesh(stored / "mock-1-initial.h5").grid == urfeld.Grid(60.0, 16)
+    assert urfeld.read_result(stored / "result-1-scan.json")["verdicts"][0]["holds"] == [0.15, 0.25]
+    triangles = urfeld.read_bispectrum(stored / "bispectrum-1.txt")
+    assert triangles.bins.box == 1000 and triangles.triangles[0] == 3798 and not triangles.subtracted
     spectrum = urfeld.read_spectrum(stored / "power-1.txt")
     expected = urfeld.measure_power(halos, urfeld.Grid(60.0, 32))
     assert spectrum.table["P"] == pytest.approx(expected.power, rel=1e-4)

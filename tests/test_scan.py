@@ -16,7 +16,7 @@ import pytest
 import urfeld
 from urfeld.app.scan.config import Case, load_scan
 from urfeld.app.scan.table import Row
-from urfeld.app.scan.verdict import curves_of, verdict_of
+from urfeld.app.scan.verdict import answers, curves_of, verdict_of
 from urfeld.workers import Workers
 
 ROOT = Path(__file__).parents[1]
@@ -220,3 +220,12 @@ def test_a_scan_of_the_field_level(tmp_path):
     assert len(rows) == len(result["verdicts"]) == 4 and len({row["sample"] for row in rows}) == 2
     assert all(float(row["fob"]) < 3 for row in rows[2:]) and rows[0]["alpha_mean"] != rows[2]["alpha_mean"]
     assert (tmp_path / "out/report.html").read_text().count("<img") == 2
+
+
+def test_merit_is_compared_only_for_the_same_parameters():
+    def row(model, merit, names):
+        case = Case("", {}, {}, {"sample": "", "model": model, "volume": "", "sampler": ""})
+        return Row(case, "", "ok", "", "measured", 0.2, {"chi2_min": 1, "chi2_95": 2, "fom": merit, "fom_of": names})
+
+    (line,) = answers("", curves_of([row("loose", 40, "h"), row("tight", 50, "h"), row("more", 1e11, "h A_s")]))
+    assert "Most FoM of h: tight" in line and "Most FoM of h A_s: more" in line

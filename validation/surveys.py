@@ -196,10 +196,13 @@ def _pulls(fits, truths):
 
 
 def masked(seed, soft):
-    """Poisson points with signal up to 0.18 h/Mpc, fitted up to 0.12, so that the mask brings unmodelled modes down."""
+    """Poisson points with signal up to 0.18 h/Mpc, fitted up to 0.12, so that the mask brings unmodelled modes down.
+
+    `soft` = None is the control, which has no mask.
+    """
     x = (np.arange(16) + 0.5) / 16
     mask = np.broadcast_to((x < 0.5)[:, None, None] * (0.2 + 0.8 * x[:, None] if soft else 1.0), (16,) * 3)
-    model, bias = ForwardModel(0.18), {"b1": 1.0, "b_sigma2": 0.2}
+    model, bias, mask = ForwardModel(0.18), {"b1": 1.0, "b_sigma2": 0.2}, None if soft is None else mask
     with warnings.catch_warnings(action="ignore"):
         mock = urfeld.biased_mock(
             COSMOLOGY, box=400.0, redshift=1.0, bias=bias, nbar=3e-3, model=model, noise="poisson", seed=seed, mask=mask
@@ -255,6 +258,7 @@ def pulls(shared):
         (two_tracers, 100.0),
         (spectrum_pulls, 0.0),
         (spectrum_pulls, 100.0),
+        (masked, None),
     ]
     for number, (function, setting) in enumerate(cases):
         found = over_mocks(function, [(1000 * number + seed, setting) for seed in range(MOCKS)])

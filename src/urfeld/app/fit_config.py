@@ -12,7 +12,7 @@ from urfeld.app.config import CosmologySection, File, Multipoles, Number, PriorT
 from urfeld.cosmology.distances import shell_volume
 from urfeld.errors import InputError, require_choice, require_positive
 from urfeld.inference.sampler import Sampler
-from urfeld.io.bispectra import read_bispectrum
+from urfeld.io.bispectra import bispectrum_facts, read_bispectrum
 from urfeld.io.spectra import SpectrumFile, read_covariance, read_matrix, read_spectrum
 from urfeld.measure.bins import MOST_FUNDAMENTALS, Bins
 from urfeld.spectrum.data import MOST_BINS, Spectrum, SpectrumData, Window
@@ -207,6 +207,8 @@ class FitConfig(Section):
         try:
             found = _combined(data, files) if len(files) == len(sections) else _blank(data)
             found = replace(found, covariance=covariance, volume=volume, **others).used()
+            if data.bispectrum:
+                _require_same_sample(bispectrum_facts(data.bispectrum.file), found)
         except InputError as error:
             names = dict.fromkeys(str(file) for file in data.files().values() if file)
             raise InputError(f"{', '.join(names) or 'data'}: {error}") from error
@@ -243,6 +245,18 @@ def _combined(data: DataSection, files: dict[str, SpectrumFile]) -> SpectrumData
     return SpectrumData(
         k=first.table["k"], empty=first.empty, spectra=spectra, redshift=redshift, box=box, bins=bins, **cuts
     )
+
+
+def _require_same_sample(facts: dict[str, Any], found: SpectrumData) -> None:
+    try:
+        agreed("its redshift", found.redshift, facts.get("redshift"), 0.01)
+        agreed("its nbar", found.spectra["gg"].nbar, facts.get("nbar", [None])[0], 0.02)
+        agreed("its line of sight", "none", facts.get("line_of_sight"))
+    except InputError as error:
+        cause = str(error).partition(" in the file")[0]
+        raise InputError(
+            f"the bispectrum is not that of P_gg's sample in real space: {cause}. Measure both in one run."
+        ) from error
 
 
 def _blank(data: DataSection) -> SpectrumData:

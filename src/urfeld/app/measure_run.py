@@ -13,7 +13,7 @@ from urfeld.io.catalogues import open_catalogue
 from urfeld.io.describe import holds_a_mesh
 from urfeld.io.meshes import read_mesh
 from urfeld.io.results import versions
-from urfeld.io.writers import bispectrum_text, power_text
+from urfeld.io.writers import bispectrum_text, power_text, sample_facts
 from urfeld.measure.bispectrum import Bispectrum, bispectrum_of, triangle_bins
 from urfeld.measure.density import Source, as_source, density_of, require_room
 from urfeld.measure.points import PointStream
@@ -188,7 +188,7 @@ def run_measure(
     lines = [method + ", interlaced." * options.interlace + "." * (not options.interlace), *origin_notes(origin)]
     written = {REPORT: measure_report(found, [Path(each.path).name for each in given], lines[0], origin)}
     if found.bispectrum:
-        written[BISPECTRUM] = bispectrum_text(found.bispectrum, lines)
+        written[BISPECTRUM] = bispectrum_text(found.bispectrum, sample_facts(found.power, found.redshift), lines)
     write_files(out, written | {POWER: power_text(found.power, found.redshift, lines)}, overwrite or resume)
     if overwrite and not found.bispectrum:
         (out / BISPECTRUM).unlink(missing_ok=True)  # it would pass for this run's

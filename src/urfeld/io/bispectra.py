@@ -1,7 +1,9 @@
 """The table that `urfeld measure` writes of a bispectrum."""
 
+import json
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +24,12 @@ _COLUMNS = (
     "sigma",
     *(f"{k}_{end}" for k in _SIDES for end in ("low", "high")),
 )
+
+
+def bispectrum_facts(path: Path) -> dict[str, Any]:
+    """The "redshift", "nbar" and "line_of_sight" of its sample, where the header has them."""
+    with reading(path):
+        return json.loads(next((line[9:] for line in read_text(path).preamble if line.startswith("# facts: ")), "{}"))
 
 
 def read_bispectrum(path: str | Path) -> Bispectrum:

@@ -123,6 +123,12 @@ def _from_table(kind: str, table: Table, columns: Columns, spectrum: str | None)
     return SpectrumFile(kind, values, {role: table.names[place] or place for role, place in places.items()})
 
 
+def _hexadecapole_of_one(bins: Bins) -> np.ndarray:
+    """9 <L4> on the lattice. urfeld subtracts the shot noise from each mode, and a fit restores it to P0 alone."""
+    nodes = np.geomspace(bins.k_fundamental / 2, 2 * bins.high[-1], 16)
+    return 9 / 8 * (35 * bins.averaging(nodes, 4).sum(axis=1) - 7)
+
+
 def _own(text: TextTable, table: Table, columns: Columns, spectrum: str | None) -> SpectrumFile:
     """A cross spectrum's file also has the two auto spectra, which stand for gg and mm in that order."""
     if (found := text.preamble[0].split()[-1]) != POWER_FORMAT:
@@ -144,6 +150,8 @@ def _own(text: TextTable, table: Table, columns: Columns, spectrum: str | None) 
             f"its header counts {facts['rows']} rows, and it has {len(file.table['k'])}. Measure it again."
         )
     nbar = facts["nbar"][file.columns["P"] == "P_22"]
+    if file.columns["P"] == "P4" and nbar and facts["shot_noise"] == "subtracted":
+        file.table["P"] += _hexadecapole_of_one(Bins(facts["box"], file.table["k_low"], file.table["k_high"])) / nbar
     noise = facts["shot_noise"] if nbar else "neglected" if spectrum == "mm" else None
     return replace(
         file, nbar=nbar, shot_noise=noise, **{key: facts[key] for key in ("box", "redshift", "line_of_sight")}

@@ -71,17 +71,21 @@ def arviz_file(chain: Chain) -> dict[str, bytes]:
     return {"chains.nc": stream.getvalue()}
 
 
-def power_text(spectrum: "PowerSpectrum", redshift: float | None, notes: Sequence[str]) -> str:
-    """`power.txt`. Its line of facts is what a fit needs besides the columns."""
-    autos, bins = spectrum.autos or (spectrum,), spectrum.bins
-    facts = {
-        "box": bins.box,
+def sample_facts(spectrum: "PowerSpectrum", redshift: float | None) -> dict[str, Any]:
+    """What a fit needs besides a table's columns."""
+    return {
+        "box": spectrum.bins.box,
         "redshift": redshift,
-        "nbar": [1 / auto.shot_noise if auto.shot_noise else None for auto in autos],
+        "nbar": [1 / auto.shot_noise if auto.shot_noise else None for auto in spectrum.autos or (spectrum,)],
         "shot_noise": "subtracted" if spectrum.subtracted else "included",
         "line_of_sight": spectrum.line_of_sight,
-        "rows": len(bins.low),
     }
+
+
+def power_text(spectrum: "PowerSpectrum", redshift: float | None, notes: Sequence[str]) -> str:
+    """`power.txt`."""
+    autos, bins = spectrum.autos or (spectrum,), spectrum.bins
+    facts = sample_facts(spectrum, redshift) | {"rows": len(bins.low)}
     columns = {"k": spectrum.k, "P": spectrum.power, "modes": spectrum.modes, "k_low": bins.low, "k_high": bins.high}
     columns["sigma"] = spectrum.sigma
     for order in list(spectrum.multipoles)[1:]:
@@ -98,7 +102,7 @@ def power_text(spectrum: "PowerSpectrum", redshift: float | None, notes: Sequenc
     return table_text(POWER_FORMAT, [*conventions, f"facts: {json.dumps(facts)}", *notes], columns, digits=12)
 
 
-def bispectrum_text(spectrum: "Bispectrum", notes: Sequence[str]) -> str:
+def bispectrum_text(spectrum: "Bispectrum", facts: dict[str, Any], notes: Sequence[str]) -> str:
     sides = {f"k{side + 1}": spectrum.k[:, side] for side in range(3)}
     values = {"B": spectrum.bispectrum, "triangles": spectrum.triangles, "shot_noise": spectrum.shot_noise}
     edges = {
@@ -111,6 +115,7 @@ def bispectrum_text(spectrum: "Bispectrum", notes: Sequence[str]) -> str:
         "B, its shot noise and its Gaussian error sigma are in (Mpc/h)^6.",
         f"The shot noise is {'subtracted' if spectrum.subtracted else 'included'}.",
         f"The box is {spectrum.bins.box:.10g} Mpc/h.",
+        f"facts: {json.dumps(facts)}",
     ]
     columns = sides | values | {"sigma": spectrum.sigma} | edges
     return table_text(BISPECTRUM_FORMAT, [*conventions, *notes], columns, digits=12)

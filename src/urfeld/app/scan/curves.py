@@ -66,9 +66,12 @@ def _goodness(panel: Any, sheet: Sheet, curves: Sequence[Curve]) -> None:
 
 
 def _merit(panel: Any, sheet: Sheet, curves: Sequence[Curve]) -> None:
-    first = next((value for curve in curves for value in _series(curve, "fom") if np.isfinite(value)), None)
-    if first:
-        _lines(panel, sheet, curves, lambda curve: _series(curve, "fom") / first)
+    firsts: dict[str, float] = {}
+    for curve in curves:
+        for value in filter(np.isfinite, _series(curve, "fom")):
+            firsts.setdefault(curve.merit_of, value)
+    if firsts:
+        _lines(panel, sheet, curves, lambda curve: _series(curve, "fom") / firsts.get(curve.merit_of, 1))
         panel.set_yscale("log")
         panel.yaxis.set(
             major_locator=log_ticks(*panel.get_ylim()), major_formatter=PLAIN, minor_formatter=NullFormatter()

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 from collections.abc import Mapping
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from urfeld.io.results import field_document, fit_document, read_result, to_json
 from urfeld.io.writers import arviz_file, chain_files
 
 KEPT_DRAWS = 2000
+_RELEASE = version("urfeld")
 
 
 class Inputs:
@@ -45,10 +47,10 @@ class Inputs:
 
 
 def identity(config: Any, inputs: Mapping[str, Any], whole_chains: bool) -> str:
-    """Of the settings and the files' contents, wherever those files lie."""
+    """Of the release, the settings and the files' contents, wherever those files lie."""
     settings = config.model_dump(exclude_defaults=True)
     hashes = {role: entry["sha256"] for role, entry in inputs.items()}
-    text = json.dumps([settings, hashes, whole_chains], sort_keys=True, default=lambda path: path.exists())
+    text = json.dumps([_RELEASE, settings, hashes, whole_chains], sort_keys=True, default=lambda path: path.exists())
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

@@ -60,6 +60,15 @@ def _compute(
     return errors  # type: ignore[return-value]
 
 
+def _usual_workers(scan: Scan) -> int:
+    """One a core, but only one process can have a GPU's memory."""
+    if scan.command == "fit":
+        return thread_count()
+    from urfeld.mesh.backend import on_cpu
+
+    return thread_count() if on_cpu() else 1
+
+
 def _warnings(rows: list[Row]) -> list[str]:
     missing = grouped((row for row in rows if row.status != "ok"), lambda row: (row.status, row.message))
     lines = [
@@ -124,7 +133,7 @@ def run_scan(
     distinct = {name: case for name, case in zip(identities, cases, strict=True) if isinstance(name, str)}
     missing = [name for name in distinct if overwrite or not kept_result(out / FITS / name)]
     jobs = _Jobs(scan, [distinct[name] for name in missing], inputs)
-    with Workers(min(workers or thread_count(), max(1, len(cases)))) as local:
+    with Workers(min(workers or _usual_workers(scan), max(1, len(cases)))) as local:
         with dask_cluster(cluster) if cluster and missing else contextlib.nullcontext(local.as_finished) as run:
             errors = _compute(jobs, missing, out / FITS, run, track)
         outcomes = [errors.get(name, name) if isinstance(name, str) else name for name in identities]

@@ -77,7 +77,7 @@ def rows_of(case: Case, config: Any, fit: str, document: Mapping[str, Any]) -> I
         if document["command"] == "fit":
             k_max = config.data.k_max
             numbers |= {key: entry["diagnostics"][key] for key in ("ess", "eta")}
-            numbers |= {key: entry[key] for key in ("redshift", "k_sn")}
+            numbers |= {key: entry[key] for key in ("redshift", "k_sn")} | {"fom_of": " ".join(entry["truth"])}
         else:
             k_max, alpha = entry["model"]["k_max"], entry["parameters"]["alpha"]
             numbers |= {"cutoff": entry["model"]["cutoff"], "redshift": document["settings"]["tracers"]["redshift"]}
@@ -85,7 +85,8 @@ def rows_of(case: Case, config: Any, fit: str, document: Mapping[str, Any]) -> I
                 numbers |= {"fob": abs(alpha["mean"] - 1) / alpha["sigma"], "fob_68": 1.0, "fob_95": 2.0}
                 numbers |= {"fom": 1 / alpha["sigma"]}
             extra = {"sample": Path(entry["name"]).name * (len({each["name"] for each in entries}) > 1)}
-            extra["model"] = f"cutoff = {entry['model']['cutoff']:g}" * (k_max != entry["model"]["cutoff"])
+            is_own_axis = config.model.k_max is not None or k_max != entry["model"]["cutoff"]
+            extra["model"] = f"cutoff = {entry['model']['cutoff']:g}" * is_own_axis
             labels = {role: ", ".join(filter(None, (text, extra.get(role)))) for role, text in case.labels.items()}
             own = replace(case, labels=labels)
         status = "ok" if entry["converged"] else "not converged"

@@ -31,6 +31,11 @@ class Curve:
     def rows(self) -> list[Row]:
         return [row for draws in self.points.values() for row in draws]
 
+    @property
+    def merit_of(self) -> str:
+        """The parameters of its FoM. Only curves that have the same can be compared."""
+        return next((names for row in self.rows if (names := row.get("fom_of"))), "")
+
     def at(self, k_max: float, column: str) -> float | None:
         """The median over the draws that converged."""
         values = [value for row in self.points[k_max] if (value := row.get(column)) is not None]
@@ -86,6 +91,7 @@ def verdict_of(study: str, curve: Curve) -> dict[str, Any]:
         "scanned": scanned,
         **ranges,
         "fom": merit,
+        "fom_of": curve.merit_of,
         "missing": missing,
     }
 
@@ -111,8 +117,9 @@ def answers(study: str, curves: Sequence[Curve]) -> list[str]:
         what = "Unbiased and a good fit" if any(curve.has("fob") for curve in members) else "A good fit"
         parts = [f"{span}: {' | '.join(verdict['model'] for verdict in same)}" for span, same in spans.items()]
         line = f"{'; '.join(filter(None, (sample, volume)))}. {what} {'; '.join(parts)}."
-        if ranked := [verdict for verdict in verdicts if verdict["fom"]]:
-            best = max(ranked, key=lambda verdict: verdict["fom"])
-            line += f" Most FoM: {best['model']}, {best['fom']:.3g} at k_max = {best['holds'][1]:g}."
+        comparable = grouped((verdict for verdict in verdicts if verdict["fom"]), lambda verdict: verdict["fom_of"])
+        for names, ranked in comparable.items():
+            best, of = max(ranked, key=lambda verdict: verdict["fom"]), f" of {names}" * (len(comparable) > 1)
+            line += f" Most FoM{of}: {best['model']}, {best['fom']:.3g} at k_max = {best['holds'][1]:g}."
         lines.append(line)
     return lines
