@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -120,6 +120,21 @@ def _conclude(result: dict[str, Any], out: Path, *products: str) -> None:
         raise typer.Exit(FAILED)
 
 
+def _run_on_devices(
+    run: Callable[[Track], dict[str, Any]],
+    summarise: Callable[[dict[str, Any]], None],
+    out: Path,
+    hosts: contextlib.AbstractContextManager[bool],
+) -> None:
+    """Every process runs; only the lead shows progress and results."""
+    with hosts as is_lead, _progress_bars(is_lead) as track:
+        result = run(track)
+    if is_lead:
+        print_devices(result)
+        summarise(result)
+        _conclude(result, out)
+
+
 @app.command()
 def field(
     config: ConfigFile,
@@ -136,12 +151,12 @@ def field(
 
     Example: urfeld field halos.toml --out run --set model.cutoff=0.1
     """
-    with _among_hosts(distributed, coordinator, processes, rank) as is_lead, _progress_bars(is_lead) as track:
-        result = urfeld.run_field(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track)
-    if is_lead:
-        print_devices(result)
-        print_field(result)
-        _conclude(result, out)
+    _run_on_devices(
+        lambda track: urfeld.run_field(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track),
+        print_field,
+        out,
+        _among_hosts(distributed, coordinator, processes, rank),
+    )
 
 
 @app.command()
@@ -160,12 +175,12 @@ def sample(
 
     Example: urfeld sample halos.toml --out run --resume --set sampler.ess=400
     """
-    with _among_hosts(distributed, coordinator, processes, rank) as is_lead, _progress_bars(is_lead) as track:
-        result = urfeld.run_sample(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track)
-    if is_lead:
-        print_devices(result)
-        print_sample(result)
-        _conclude(result, out)
+    _run_on_devices(
+        lambda track: urfeld.run_sample(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track),
+        print_sample,
+        out,
+        _among_hosts(distributed, coordinator, processes, rank),
+    )
 
 
 @app.command()
@@ -256,12 +271,12 @@ def mock(
 
     Example: urfeld mock box.toml --out box --set initial.seed=1
     """
-    with _among_hosts(distributed, coordinator, processes, rank) as is_lead, _progress_bars(is_lead) as track:
-        result = urfeld.run_mock(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track)
-    if is_lead:
-        print_devices(result)
-        print_mock(result)
-        _conclude(result, out)
+    _run_on_devices(
+        lambda track: urfeld.run_mock(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track),
+        print_mock,
+        out,
+        _among_hosts(distributed, coordinator, processes, rank),
+    )
 
 
 def _columns(assignments: list[str] | None) -> dict[str, str | int]:

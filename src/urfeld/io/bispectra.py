@@ -9,6 +9,7 @@ import numpy as np
 
 from urfeld.errors import InputError
 from urfeld.io.files import reading
+from urfeld.io.spectra import facts_line
 from urfeld.io.tables import column_place, text_table
 from urfeld.io.text import read_text
 from urfeld.measure.bins import Bins
@@ -29,7 +30,7 @@ _COLUMNS = (
 def bispectrum_facts(path: Path) -> dict[str, Any]:
     """The "redshift", "nbar" and "line_of_sight" of its sample, where the header has them."""
     with reading(path):
-        return json.loads(next((line[9:] for line in read_text(path).preamble if line.startswith("# facts: ")), "{}"))
+        return json.loads(facts_line(read_text(path)) or "{}")
 
 
 def read_bispectrum(path: str | Path) -> Bispectrum:

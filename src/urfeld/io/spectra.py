@@ -123,6 +123,11 @@ def _from_table(kind: str, table: Table, columns: Columns, spectrum: str | None)
     return SpectrumFile(kind, values, {role: table.names[place] or place for role, place in places.items()})
 
 
+def facts_line(text: TextTable) -> str:
+    """The JSON in the header of one of urfeld's own tables, or nothing."""
+    return next((line[9:] for line in text.preamble if line.startswith("# facts: ")), "")
+
+
 def _hexadecapole_of_one(bins: Bins) -> np.ndarray:
     """9 <L4> on the lattice. urfeld subtracts the shot noise from each mode, and a fit restores it to P0 alone."""
     nodes = np.geomspace(bins.k_fundamental / 2, 2 * bins.high[-1], 16)
@@ -133,7 +138,7 @@ def _own(text: TextTable, table: Table, columns: Columns, spectrum: str | None) 
     """A cross spectrum's file also has the two auto spectra, which stand for gg and mm in that order."""
     if (found := text.preamble[0].split()[-1]) != POWER_FORMAT:
         raise InputError(f"its format is {found!r}, not '{POWER_FORMAT}'. If a later urfeld wrote it, upgrade.")
-    facts = json.loads(next((line[9:] for line in text.preamble if line.startswith("# facts: ")), ""))
+    facts = json.loads(facts_line(text))
     is_cross = len(facts["nbar"]) > 1
     if spectrum == "gm" and not is_cross:
         raise InputError("it holds an auto spectrum, not P_gm. Measure with --cross.")
