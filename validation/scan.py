@@ -43,22 +43,20 @@ def flagship(shared):
                 truth = np.array([[entry[name][0]] for entry in truths[:samples]])
                 shift = grid(study, model, f"{name}_mean", samples) - truth
                 pulls, high = shift / grid(study, model, f"{name}_sigma", samples), np.mean(shift > 0)
-                yield f"{study}, {model}: {name} is off by {span(pulls)} sigma; {high:.0%} high", True
+                print(f"     {study}, {model}: {name} is off by {span(pulls)} sigma; {high:.0%} high")
             p_v = grid(study, model, "p_v", samples)
-            yield f"{study}, {model}: p_V {span(p_v)}; {np.mean(p_v < 6):.0%} under 6", True
+            print(f"     {study}, {model}: p_V {span(p_v)}; {np.mean(p_v < 6):.0%} under 6")
     free, tied = (grid("cosmology", model, "fom") for model in ("all free", "bGamma3 tied"))
-    yield f"FoM at 0.45 over that at 0.1, all free, by sample: {np.round(free[:, -1] / free[:, 0], 1)}", True
-    yield f"  with bGamma3 tied, over the same: {np.round(tied[:, -1] / free[:, 0], 1)}", True
-    yield (
-        f"FoM with bGamma3 tied over all free: {span(tied / free)}; by k_max {np.round(np.median(tied / free, 0), 2)}",
-        True,
-    )
+    print(f"     FoM at 0.45 over that at 0.1, all free, by sample: {np.round(free[:, -1] / free[:, 0], 1)}")
+    print(f"       with bGamma3 tied, over the same: {np.round(tied[:, -1] / free[:, 0], 1)}")
+    by_k_max = np.round(np.median(tied / free, 0), 2)
+    print(f"     FoM with bGamma3 tied over all free: {span(tied / free)}; by k_max {by_k_max}")
     for model in ("bGamma3 tied", "all free"):
         merit, eta = (grid("volume", model, column).reshape(8, 8, 5) for column in ("fom", "eta"))
         powers = np.log(merit[..., -1] / merit[..., 0]) / np.log(eta[..., -1])
-        yield f"{model}: FoM goes as eta to the power {span(powers)}", True
+        print(f"     {model}: FoM goes as eta to the power {span(powers)}")
     for line in result["answers"]["no_tides"] + result["answers"]["models"]:
-        yield line, True
+        print("    ", line)
 
 
 def abacus(shared):
@@ -81,7 +79,7 @@ def abacus(shared):
     result = urfeld.run_scan(OUT / "abacus/scan.toml", OUT / "abacus", resume=True)
     yield f"{result['diagnostics']}, {result['warnings']}", result["converged"]
     for verdict in result["verdicts"]:
-        yield ", ".join(f"{value}" for value in list(verdict.values())[1:]), True
+        print("    ", ", ".join(f"{value}" for value in list(verdict.values())[1:]))
 
 
 if __name__ == "__main__":
