@@ -54,6 +54,15 @@ def test_growth_with_neutrinos_and_evolving_dark_energy_matches_camb():
     assert urfeld.growth_factor(cosmology, 1.0) == pytest.approx(np.sqrt(ratio), rel=5e-4)
 
 
+def test_distances_take_what_the_growth_takes(cosmology):
+    redshifts = [0.0, 0.5, 3.0]
+    exact = [quad(lambda x: 2997.92458 / np.sqrt(0.3 * (1 + x) ** 3 + 0.7), 0, z)[0] for z in redshifts]
+    assert urfeld.comoving_distance(cosmology, redshifts) == pytest.approx(exact)
+    for bad in (-2.0, np.nan):
+        with pytest.raises(InputError, match="redshift"):
+            urfeld.comoving_distance(cosmology, bad)
+
+
 def test_presets_have_their_published_sigma8():
     assert urfeld.linear_power(Cosmology.preset("pezzotta2024")).sigma8 == pytest.approx(0.83, rel=3e-4)
     abacus = urfeld.linear_power(Cosmology.preset("abacus_c000"))  # published from CLASS

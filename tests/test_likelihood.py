@@ -53,6 +53,11 @@ def test_profile_and_marginal_match_numerical_ones(problem, sigma):
     assert marginal == pytest.approx(np.log(mass) - peak.fun - normalisation, abs=1e-5)
 
 
+def test_a_normal_prior_needs_a_finite_mean():
+    with pytest.raises(urfeld.InputError, match="mean"):
+        urfeld.Normal(np.nan, 1.0)
+
+
 def test_a_prior_of_zero_width_fixes_a_coefficient(problem):
     fixed = log_likelihood(*problem, NOISE, prior_mean=[1.2, -0.7], prior_sigma=0.0)
     assert fixed == pytest.approx(log_likelihood(*problem, NOISE, [1.2, -0.7]))

@@ -50,7 +50,11 @@ def with_ties(values: Biases) -> dict[str, Any]:
 
 
 def convert_bias(biases: Biases, source: str, target: str) -> dict[str, Any]:
-    """The same tracer in another of the bases "galileon", "tidal" and "lagrangian". A bias left out is 0."""
+    """The same tracer in another of the bases "galileon", "tidal" and "lagrangian". A bias left out is 0.
+
+    They are Eq. 20 of Pezzotta et al. (2024), Eq. A.1 of Schmidt et al. (2019), and Eq. 39 of the first, with the names
+    (b1, b2, bG2, bGamma3), (b1, b2, bK2, btd) and (b1L, b2L, bs2L, bGamma3L).
+    """
     for basis in (source, target):
         require_choice("bias basis", basis, BASES)
     for name in biases:

@@ -1,22 +1,24 @@
 """Comoving distances and volumes in a flat universe, without radiation."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from urfeld.cosmology.growth import hubble_rate
+from urfeld.cosmology.growth import checked_log_a, hubble_rate
 from urfeld.cosmology.parameters import Cosmology
 from urfeld.errors import InputError
+from urfeld.interpolation.gauss import gauss_nodes
 
 _LIGHT = 299792.458  # km/s
 _SKY = 4 * math.pi * (180 / math.pi) ** 2  # square degrees
 
 
-def comoving_distance(cosmology: Cosmology, redshift: float) -> float:
-    """chi = int c dz / H [Mpc/h], integrated in ln(1 + z)."""
-    nodes, weights = np.polynomial.legendre.leggauss(32)
-    half = math.log1p(redshift) / 2
-    return float(_LIGHT * half * weights @ [(1 + z) / hubble_rate(cosmology, z) for z in np.expm1(half * (nodes + 1))])
+def comoving_distance(cosmology: Cosmology, redshift: Any) -> Any:
+    """chi = int c dz / H [Mpc/h], for a redshift or an array of them. It is integrated in ln(1 + z)."""
+    nodes, weights = gauss_nodes(0, -checked_log_a(redshift), 32)
+    rates = np.vectorize(hubble_rate, otypes=[float])(cosmology, np.expm1(nodes))
+    return _LIGHT * (weights * np.exp(nodes) / rates).sum(axis=-1)
 
 
 def shell_volume(cosmology: Cosmology, area: float, z_min: float, z_max: float) -> float:
@@ -27,4 +29,4 @@ def shell_volume(cosmology: Cosmology, area: float, z_min: float, z_max: float) 
             f"to {_SKY:,.0f} and increasing redshifts from 0 to 20."
         )
     near, far = (comoving_distance(cosmology, redshift) for redshift in (z_min, z_max))
-    return 4 * math.pi / 3 * area / _SKY * (far**3 - near**3)
+    return float(4 * math.pi / 3 * area / _SKY * (far**3 - near**3))

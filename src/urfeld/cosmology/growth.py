@@ -37,7 +37,7 @@ def _solution(cosmology: Cosmology) -> Any:
     return solve_ivp(slopes, span, start, "DOP853", dense_output=True, rtol=1e-10, atol=1e-12).sol
 
 
-def _log_a(redshift: Any) -> np.ndarray:
+def checked_log_a(redshift: Any) -> np.ndarray:
     values = np.asarray(redshift, float)
     if not np.all((values >= _REDSHIFTS[0]) & (values <= _REDSHIFTS[1])):
         raise InputError(f"the redshift is {redshift}; give one from {_REDSHIFTS[0]:g} to {_REDSHIFTS[1]:g}.")
@@ -45,24 +45,30 @@ def _log_a(redshift: Any) -> np.ndarray:
 
 
 def growth_factor(cosmology: Cosmology, redshift: Any) -> Any:
-    """D(z) / D(0), for a redshift or a 1-D array of them."""
+    """D(z) / D(0), for a redshift or a 1-D array of them.
+
+    D'' + (2 + dlnH/dlna) D' = (3/2) Omega_cb(a) D, with ' = d/dlna, in a universe without radiation.
+    """
     solution = _solution(cosmology)
-    return np.exp(solution(_log_a(redshift))[0] - solution(0.0)[0])
+    return np.exp(solution(checked_log_a(redshift))[0] - solution(0.0)[0])
 
 
 def log_growth_since_matter_era(cosmology: Cosmology, redshift: float) -> float:
     """ln D(z), with D = 1 at one early time for every cosmology."""
-    return float(_solution(cosmology)(_log_a(redshift))[0])
+    return float(_solution(cosmology)(checked_log_a(redshift))[0])
 
 
 def growth_rate(cosmology: Cosmology, redshift: Any) -> Any:
     """f = dlnD/dlna, for a redshift or a 1-D array of them."""
-    return _solution(cosmology)(_log_a(redshift))[1]
+    return _solution(cosmology)(checked_log_a(redshift))[1]
 
 
 def second_order_growth(cosmology: Cosmology, growth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """E and dE/dD where the growth factor is `growth`. In a matter universe E = -3/7 D^2."""
-    solution, log_a = _solution(cosmology), np.linspace(_log_a(_REDSHIFTS[1]), _log_a(_REDSHIFTS[0]), 4001)
+    solution, log_a = (
+        _solution(cosmology),
+        np.linspace(checked_log_a(_REDSHIFTS[1]), checked_log_a(_REDSHIFTS[0]), 4001),
+    )
     _, f, e, g = solution(np.interp(np.log(growth), solution(log_a)[0] - solution(0.0)[0], log_a))
     return e * growth**2, g * growth / f
 

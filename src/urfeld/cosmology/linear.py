@@ -124,7 +124,10 @@ def _run_camb(cosmology: Cosmology, redshift: float) -> dict[str, np.ndarray]:
 
 
 def linear_power(cosmology: Cosmology, redshift: float = 0.0) -> LinearPower:
-    """CAMB's linear spectrum of cold dark matter and baryons, cached on disk for any amplitude."""
+    """CAMB's linear P(k) [(Mpc/h)^3] of cold dark matter and baryons at `redshift`, as a function of k [h/Mpc].
+
+    It is tabulated from 1e-4 to 10 h/Mpc, and cached on disk for any amplitude.
+    """
     if not 0 <= redshift <= 1000:
         raise InputError(f"the redshift is {redshift}; CAMB's spectrum needs one from 0 to 1000.")
     key = asdict(cosmology) | {"A_s": None, "sigma8": None, "redshift": float(redshift), "camb": version("camb")}

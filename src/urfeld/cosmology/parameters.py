@@ -29,7 +29,9 @@ _RANGES = {
 
 @dataclass(frozen=True, init=False)
 class Cosmology:
-    """Give one of `omega_c`, `Omega_c` and `Omega_m`; one of `omega_b` and `Omega_b`; one of `A_s` and `sigma8`.
+    """A flat w0waCDM universe with massive neutrinos. h is H0 over 100 km/s/Mpc, and `T_cmb` is in K.
+
+    Give one of `omega_c`, `Omega_c` and `Omega_m`; one of `omega_b` and `Omega_b`; one of `A_s` and `sigma8`.
 
     omega = Omega h^2. `Omega_m` and `sigma8` (z = 0) include the neutrinos, whose mass `m_nu` [eV] is in one
     species. `A_s` is at 0.05 / Mpc. Dark energy has w(a) = w0 + wa (1 - a). The amplitude that was not given
@@ -136,6 +138,7 @@ class Cosmology:
 
     @property
     def Omega_m(self) -> float:
+        """All matter today, with the neutrinos."""
         return self.Omega_cb + self.m_nu / EV_PER_OMEGA_NU / self.h**2
 
     def dark_energy_density(self, a: float) -> float:

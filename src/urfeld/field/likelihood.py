@@ -30,6 +30,8 @@ def log_likelihood(
 ) -> Any:
     """ln L = -1/2 sum over k and -k of [ln sigma^2(k) + |data - coefficients . operators|^2 / sigma^2(k)].
 
+    Eq. 3.9 of Schmidt et al. (2019), for modes f(k) = n^-3 sum_x f(x) exp(-i k x) of density contrasts.
+
     `data` is (modes,) and `operators` is (m, modes), on one `ModeSet`. `coefficients` is m numbers, or
     "profile" or "marginalise" to take them out under independent normal priors: an infinite `prior_sigma` is
     flat, and 0 fixes a coefficient at its `prior_mean`.

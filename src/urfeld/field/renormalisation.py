@@ -25,7 +25,10 @@ def _f2(k: Any, p: Any, mu: Any) -> Any:
 
 
 def sigma13_squared(k: Any, power: Spectrum, cutoff: float) -> np.ndarray:
-    """Sigma^2_1-3(k) = 4 int d^3p / (2 pi)^3 W(p) W(k - p) F2(-k, p) P(p) for a sphere, at 0 < k <= cutoff."""
+    """Sigma^2_1-3(k) = 4 int d^3p / (2 pi)^3 W(p) W(k - p) F2(-k, p) P(p) for a sphere, at 0 < k <= cutoff.
+
+    Eq. B.2 of Schmidt et al. (2019). `k` and `cutoff` are in h/Mpc, and `power(k)` in (Mpc/h)^3.
+    """
     k = np.asarray(k, float)
     gap = np.maximum(cutoff - k, 1e-9 * cutoff)  # inside it, |k - p| < cutoff in every direction
     total = np.zeros_like(k)

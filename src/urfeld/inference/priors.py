@@ -10,6 +10,8 @@ _NORMAL_REACH = 5.0  # standard deviations
 
 @dataclass(frozen=True)
 class Uniform:
+    """A flat prior from `low` to `high`, in the parameter's own unit."""
+
     low: float
     high: float
 
@@ -23,10 +25,14 @@ class Uniform:
 
 @dataclass(frozen=True)
 class Normal:
+    """A Gaussian prior of this `mean` and standard deviation `sigma`, in the parameter's own unit."""
+
     mean: float
     sigma: float
 
     def __post_init__(self) -> None:
+        if not math.isfinite(self.mean):
+            raise InputError(f"the mean of a normal prior is {self.mean}; give a finite number.")
         require_positive("the width of a normal prior", self.sigma)
 
     def span(self) -> Uniform:

@@ -20,9 +20,10 @@ _SIZES, _LEAST_CALLS = (100, 1_000_000), 5000
 
 @dataclass(frozen=True)
 class Sampler:
-    """ "importance", "nautilus", "emcee" or "metropolis", run to an effective size of `ess`.
+    """How the posterior of a spectrum is sampled.
 
-    It gives up, and says so, after about `max_calls` evaluations of the likelihood.
+    `name` is "importance", "nautilus", "emcee" or "metropolis". It runs to an effective size of `ess`, and gives up,
+    saying so, after about `max_calls` evaluations of the likelihood. The same `seed` gives the same samples.
     """
 
     name: str = "importance"

@@ -41,7 +41,10 @@ def _shell_moments(largest: int) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Bins:
-    """From each `low` to its `high` [h/Mpc]. A mode on an edge belongs to the bin that is `closed` there."""
+    """Bins of k in a periodic `box` [Mpc/h], from each `low` to its `high` [h/Mpc].
+
+    A mode on an edge belongs to the bin that is `closed` there.
+    """
 
     box: float
     low: np.ndarray

@@ -129,6 +129,8 @@ def measure_bispectrum(
 
     The bins are `step` [h/Mpc] wide, centred on its multiples, and end below `k_max`. By default `step` is the
     least whole number of fundamentals that leaves at most 16 bins.
+
+    B = box^6 <delta(k1) delta(k2) delta(k3)> [(Mpc/h)^6] over each row's closed triangles.
     """
     source = as_source(positions, grid, weights)
     require_room([source] * 2, grid, interlace)

@@ -120,6 +120,8 @@ def measure_power(
     Points are assigned to `grid` with the `window` "ngp", "cic", "tsc" or "pcs", which is then divided out. `cross`
     is a second source of any of these kinds. The bins are one fundamental wide and centred on its multiples, up to
     the Nyquist frequency, or lie between `edges` [h/Mpc]. A `line_of_sight`, "x", "y" or "z", adds the multipoles.
+
+    P = box^3 <|delta(k)|^2> [(Mpc/h)^3] over each bin's modes, with delta(k) = n^-3 sum_x delta(x) exp(-i k x).
     """
     sources = [as_source(positions, grid, weights), *([] if cross is None else [as_source(cross, grid)])]
     shifted = {axis for source in sources if (axis := getattr(source, "line_of_sight", None))}

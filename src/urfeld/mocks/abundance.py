@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from urfeld.bias.relations import DELTA_C
 from urfeld.cosmology.linear import LinearPower
 from urfeld.measure.catalogue import CRITICAL_DENSITY
 
-_COLLAPSE = 1.686
 _LOG_MASSES = np.linspace(5, 17, 121)
 
 
@@ -30,11 +30,11 @@ def watson_density(edges: np.ndarray, power: LinearPower, Omega_cb: float) -> np
 
 def tinker_bias(mass: np.ndarray, power: LinearPower, Omega_cb: float) -> np.ndarray:
     """The linear bias at 200 times the mean density (Tinker et al. 2010, Eq. 6)."""
-    nu, y = _COLLAPSE / np.exp(_log_sigma(mass, power, Omega_cb)[0]), np.log10(200)
+    nu, y = DELTA_C / np.exp(_log_sigma(mass, power, Omega_cb)[0]), np.log10(200)
     fade, a = np.exp(-((4 / y) ** 4)), 0.44 * y - 0.88
     return (
         1
-        - (1 + 0.24 * y * fade) * nu**a / (nu**a + _COLLAPSE**a)
+        - (1 + 0.24 * y * fade) * nu**a / (nu**a + DELTA_C**a)
         + 0.183 * nu**1.5
         + (0.019 + 0.107 * y + 0.19 * fade) * nu**2.4
     )

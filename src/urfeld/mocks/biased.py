@@ -32,7 +32,10 @@ _NOISE_STREAM = 1
 
 @dataclass(frozen=True, eq=False)
 class Mock:
-    """The linear field at z = 0, the tracers, and the share of the volume where their mean was clipped at 0."""
+    """What `biased_mock` returns: the `initial` linear density contrast at z = 0, and the `tracers`.
+
+    `clipped` is the share of the volume where their mean density was negative, and was set to 0.
+    """
 
     initial: MeshField
     tracers: Catalogue | MeshField
@@ -79,6 +82,8 @@ def biased_mock(
     tracer: int = 0,
 ) -> Mock:
     """Tracers of `alpha` times a seeded linear field, with the coefficients `bias` (the others are 0).
+
+    delta = sum_O b_O O + noise, in a periodic `box` [Mpc/h] at `redshift`.
 
     The signal holds the modes of the Lagrangian `model` up to its k_max. "gaussian" noise gives a field with
     white noise of power 1 / `nbar` [(Mpc/h)^3]; "poisson" gives points of mean density `nbar`. `n` is the

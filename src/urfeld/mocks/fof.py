@@ -29,9 +29,10 @@ _BYTES_PER_POINT = 64
 
 @dataclass(frozen=True, eq=False)
 class Halos:
-    """By decreasing number of `members`: the centres of mass [Mpc/h], and the mean velocities and the masses if known.
+    """Groups, by decreasing number of `members`. `labels` has each point's halo, or -1.
 
-    `labels` has each point's halo, or -1.
+    `positions` (halos, 3) are the centres of mass [Mpc/h]. The mean `velocities` and the `mass` have the units of what
+    `find_halos` was given, as a rule km/s and Msun/h, and are None without it.
     """
 
     members: np.ndarray

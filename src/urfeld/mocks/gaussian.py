@@ -59,9 +59,10 @@ def gaussian_field(
     fixed: bool = False,
     paired: bool = False,
 ) -> np.ndarray:
-    """A real field with spectrum `power(k)` [(Mpc/h)^3], zero mean and nothing on the Nyquist planes.
+    """A real (n, n, n) field with spectrum `power(k)` [(Mpc/h)^3], zero mean and nothing on the Nyquist planes.
 
-    `fixed` gives every mode exactly its mean power, and `paired` turns every phase by pi.
+    <|delta(k)|^2> = P(k) / box^3, with k in h/Mpc. A `seed` gives the same modes on any grid, and each `stream` of it
+    is independent. `fixed` gives every mode exactly its mean power, and `paired` turns every phase by pi.
     """
     require_memory(3.2 * np.dtype(dtype).itemsize * grid.n**3, f"a field of {grid.n}^3", "Use a smaller grid.")
     k = wavenumbers(grid.box, grid.n)

@@ -19,7 +19,7 @@ _HOD_STREAM = 2
 
 @dataclass(frozen=True, kw_only=True)
 class HOD:
-    """Masses are log10(M h / Msun), and
+    """A halo occupation (Pezzotta et al. 2024, Eqs. 1-2). Masses are log10(M h / Msun), and
 
     <N_cen> = f_max / 2 [1 + erf((log M - log_M_min) / sigma_log_M)] [1 - (1 - f_min / f_max) / (1 + 10^x)],
     <N_sat> = <N_cen> (M / M1)^alpha,    with x = 2 (log M - log_M_drop) / k.
@@ -68,12 +68,16 @@ class HOD:
         return step * (self.f_max - (self.f_max - self.f_min) * below_drop)
 
     def satellites(self, mass: np.ndarray) -> np.ndarray:
+        """The mean number in a halo of `mass` [Msun/h]."""
         return self.centrals(mass) * (mass / 10**self.log_M1) ** self.alpha
 
 
 @dataclass(frozen=True, eq=False)
 class Galaxies:
-    """The `catalogue`'s mass is the host's. `host` indexes the halos; centrals come first."""
+    """What `populate` returns. The `catalogue`'s mass [Msun/h] is the host's.
+
+    `host` indexes the halos, and those that `is_central` marks come first.
+    """
 
     catalogue: Catalogue
     host: np.ndarray
@@ -101,7 +105,9 @@ def nfw_radii(shares: np.ndarray, concentration: np.ndarray) -> np.ndarray:
 def populate(
     halos: Catalogue, hod: HOD, cosmology: Cosmology, *, seed: int = 0, concentration: float | None = None
 ) -> Galaxies:
-    """Centrals sit at their halo's centre, and satellites are Poisson whether or not it has one.
+    """The galaxies of an `hod` in `halos`, which need their masses [Msun/h] and redshift.
+
+    Centrals sit at their halo's centre, and satellites are Poisson whether or not it has one.
 
     They follow an NFW profile out to 200 times the mean density, with the `concentration` of Duffy et al. (2008)
     unless one is given. Their velocities scatter about the halo's by (G M / 2 R)^(1/2) along each axis.

@@ -63,6 +63,8 @@ def tree_bispectrum(
 
     `triangles` is a measured `Bispectrum`, over whose bins the model is averaged, or sides (rows, 3) in h/Mpc. Of the
     `parameters` b1, b2, bG2, alphaB1 and alphaB2, one that is left out is 0. With `nbar`, "ggg" has its shot noise.
+
+    "mmm" and "gmm" are Eqs. A.3 and A.4 of Schmidt et al. (2019), with the biases of the Galileon basis.
     """
     require_choice("bispectrum", spectrum, ("ggg", "gmm", "mmm"))
     for name, value in (parameters := dict(parameters or {})).items():

@@ -42,7 +42,10 @@ _BATCH = 32  # cosmologies whose FFTs fit in the processor's cache
 
 @dataclass(frozen=True, eq=False)
 class Emulator:
-    """The terms of `OneLoop` at `k`. `error` is the largest found against fresh calculations for 1e-3 <= k <= 0.5."""
+    """The terms of `OneLoop` [(Mpc/h)^3] at `k` [h/Mpc], for any cosmology in its `ranges`. See `build_emulator`.
+
+    `error` is the largest relative one found against fresh calculations, for 1e-3 <= k <= 0.5 h/Mpc.
+    """
 
     k: np.ndarray
     linear: LinearInterpolant
@@ -145,7 +148,7 @@ def _build(
 def build_emulator(
     cosmology: Cosmology, ranges: Ranges, redshift: float, k: Any, *, wiggles: str = "gaussian", track: Track = silent
 ) -> Emulator:
-    """The emulator over `ranges`, such as {"h": (0.55, 0.85)}, from the cache or from CAMB.
+    """The one-loop terms at `k` [h/Mpc] over `ranges`, such as {"h": (0.55, 0.85)}, from the cache or from CAMB.
 
     Any of h, omega_c, omega_b, n_s, A_s, m_nu, w0, wa and bao_scale may vary. The others are those of `cosmology`, and
     the amplitude that is held fixed is A_s.

@@ -76,7 +76,10 @@ def build_problem(prediction: Prediction, errors: Errors) -> Problem:
 
 @dataclass(frozen=True, eq=False)
 class SpectrumLikelihood:
-    """A likelihood with a fixed covariance. Points are arrays (..., parameters) in the order of `names`."""
+    """A likelihood with a fixed covariance (Pezzotta et al. 2024, Eq. 44), from `spectrum_likelihood`.
+
+    Points are arrays (..., parameters) in the order of `names`.
+    """
 
     prediction: Prediction
     errors: Errors

@@ -120,7 +120,11 @@ def model_power(
 def one_loop_power(
     terms: Mapping[str, Any], k: Any, parameters: Mapping[str, Any], spectrum: str = "gg", nbar: float | None = None
 ) -> Any:
-    """P_gg, P_gm or P_mm [(Mpc/h)^3] from the `terms` at `k`, with the shot noise of the density `nbar` included.
+    """P_gg, P_gm or P_mm [(Mpc/h)^3] from the `terms` at `k` [h/Mpc], with the shot noise of `nbar` included.
+
+    They are Eq. 34 of Pezzotta et al. (2024), Eq. A.1 of Schmidt et al. (2019), and Eq. 19 of the first. "gg" takes b1,
+    b2, bG2, bGamma3, c0, alphaP1 and alphaP2; "mm" takes cs2; "gm" takes the biases, c0, cs2 and alphaPm. c0, cs2,
+    alphaP2 and alphaPm are in (Mpc/h)^2.
 
     A parameter is a number, an array that broadcasts against k, or the name of a relation. Apart from b1, one that
     is left out is 0. Without `nbar` [(h/Mpc)^3] there is no noise. NumPy or JAX.
@@ -129,7 +133,7 @@ def one_loop_power(
 
 
 def multipole_power(terms: Mapping[str, Any], k: Any, parameters: Mapping[str, Any], nbar: float | None = None) -> Any:
-    """P0, P2 and P4 as (3, k), from `OneLoop.multipoles`. The rest is as in `one_loop_power`.
+    """P0, P2 and P4 [(Mpc/h)^3] as (3, k), from `OneLoop.multipoles`. The rest is as in `one_loop_power`.
 
     The counterterm is -2 (c0 + c2 f mu^2 + c4 f^2 mu^4) k^2 P_LO, and the noise
     (1 + alphaP1 + alphaP2 k^2 + alphaP3 k^2 mu^2) / nbar.
@@ -140,5 +144,9 @@ def multipole_power(terms: Mapping[str, Any], k: Any, parameters: Mapping[str, A
 def hybrid_power(
     terms: Mapping[str, Any], k: Any, parameters: Mapping[str, Any], spectrum: str = "gg", nbar: float | None = None
 ) -> Any:
-    """As `one_loop_power`, for the 15 spectra of the hybrid model and its b1L, b2L, bs2L and bLapL."""
+    """As `one_loop_power`, for the 15 spectra of the hybrid model and its b1L, b2L, bs2L and bLapL.
+
+    P_gg = sum_ij b_i b_j P_ij + (1 + alphaP1 + alphaP2 k^2) / nbar (Pezzotta et al. 2024, Eq. 40), where the matter's b
+    is 1 and bLapL is in (Mpc/h)^2.
+    """
     return model_power(HYBRID, terms, k, parameters, spectrum, nbar)

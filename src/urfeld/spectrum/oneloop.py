@@ -28,8 +28,9 @@ def checked_wavenumbers(k: Any) -> np.ndarray:
 
 
 class OneLoop:
-    """Prepares the terms at `k_out` of any linear spectrum tabulated at `k_linear`, both in h/Mpc.
+    """The IR-resummed one-loop model of Pezzotta et al. (2024), Eqs. 34 and 58.
 
+    It prepares the terms at `k_out` of any linear spectrum [(Mpc/h)^3] tabulated at `k_linear`, both in h/Mpc.
     The `cosmology` only sets the smooth template. `wiggles` is "gaussian", "sine", "b-spline", or "none" for no
     resummation. `loops="quadrature"` integrates the kernels directly: an independent check, 0.1 s for each k.
     `resummation` damps the wiggles "inside" the loops, as Eq. 34 and by default `terms` do, or "outside" them, as by

@@ -6,20 +6,19 @@ from collections.abc import Callable
 
 import numpy as np
 
+from urfeld.interpolation.gauss import gauss_nodes
 from urfeld.spectrum.fftlog import Q_RANGE, Loops
 from urfeld.spectrum.kernels import density_and_velocity, galileon
 
 Spectrum = Callable[[np.ndarray], np.ndarray]
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 _PANEL = 0.08  # in ln q
 
 
 def _panels(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Gauss-Legendre nodes and weights between successive `edges`, along their last axis."""
-    half = np.diff(edges)[..., None] / 2
-    shape = (*edges.shape[:-1], -1)
-    return (edges[..., :-1, None] + half * (1 + _NODES)).reshape(shape), (half * _WEIGHTS).reshape(shape)
+    nodes, weights = gauss_nodes(edges[..., :-1], edges[..., 1:], 8)
+    return nodes.reshape(*edges.shape[:-1], -1), weights.reshape(*edges.shape[:-1], -1)
 
 
 def _radial(k: float) -> tuple[np.ndarray, np.ndarray]:

@@ -24,7 +24,12 @@ class FittedSpectrum(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SpectrumFit:
-    """`parameters` has the free ones, the tied ones, and sigma8 if A_s is free. `names` are the `samples`' columns."""
+    """What `fit_spectrum` returns. Where `converged` is false the numbers are no constraint, and `warnings` says why.
+
+    `parameters` has the free ones, the tied ones, and sigma8 if A_s is free. `names` are the `samples`' columns.
+    `metrics` has "fob", "fom", "p_v" and "chi2_mean" (Pezzotta et al. 2024, Eqs. 41, 43, 46 and 71), "chi2_min" and
+    "ln_z".
+    """
 
     parameters: dict[str, Estimate]
     metrics: dict[str, Any]

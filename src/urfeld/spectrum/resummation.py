@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from urfeld.interpolation.gauss import gauss_nodes
 from urfeld.interpolation.local import interpolation_matrix
 from urfeld.spectrum.fftlog import Loops, loop_integrals, wavenumbers
 
@@ -24,11 +25,10 @@ def damping_weights(size: int) -> np.ndarray:
     """Two rows, whose products with P_nw on the loops' grid are Sigma^2 of Eq. 16 and int P_nw j_2 dq / (2 pi^2)."""
     from scipy.special import spherical_jn
 
-    nodes, weights = np.polynomial.legendre.leggauss(48)
-    q = _SEPARATION_SCALE * (nodes + 1) / 2
+    q, weights = gauss_nodes(0, _SEPARATION_SCALE, 48)
     j0, j2 = (spherical_jn(order, q * _BAO_SCALE) for order in (0, 2))
     at_nodes = interpolation_matrix(np.log(wavenumbers(size)), np.log(q))
-    return weights * np.array([1 - j0 + 2 * j2, 3 * j2]) * _SEPARATION_SCALE / (12 * np.pi**2) @ at_nodes
+    return weights * np.array([1 - j0 + 2 * j2, 3 * j2]) / (6 * np.pi**2) @ at_nodes
 
 
 def leading_terms(linear: Any, no_wiggle: Any) -> tuple[Any, Any, list[Any]]:

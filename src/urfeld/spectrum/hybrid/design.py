@@ -37,7 +37,7 @@ _CHECKED_REDSHIFTS = (1.8, 1.5, 1.2, 0.9)
 
 @dataclass(frozen=True)
 class Training:
-    """`ranges` replaces any of the default ones. The spectra reach `k_max` [h/Mpc].
+    """The runs of `train_emulator`. `ranges` replaces any of the default ones. The spectra reach `k_max` [h/Mpc].
 
     There are `pairs` of large boxes to learn from, and `checks` to measure the error, each of `particles`^3.
     """

@@ -83,7 +83,10 @@ class Uncertainty(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class HybridEmulator:
-    """Valid within `ranges`, and up to `k_max` [h/Mpc]. `first_row` is the `place` of the table's first row."""
+    """The 15 spectra P_ij of the hybrid model (Pezzotta et al. 2024, Eq. 40). See `terms` and `hybrid_emulator`.
+
+    It is valid within `ranges`, and up to `k_max` [h/Mpc]. `first_row` is the `place` of the table's first row.
+    """
 
     ranges: dict[str, tuple[float, float]]
     k_max: float
@@ -210,5 +213,5 @@ def _bundled() -> HybridEmulator:
 
 
 def hybrid_emulator(file: str | Path | None = None) -> HybridEmulator:
-    """The one that comes with urfeld, or one that `urfeld train` wrote."""
+    """The `HybridEmulator` that comes with urfeld, or the one in a `file` that `urfeld train` wrote."""
     return _read(Path(file)) if file else _bundled()

@@ -28,7 +28,10 @@ _SAMPLE = 100_000  # particles whose displacements are checked
 
 @dataclass(frozen=True, eq=False)
 class BasisSpectra:
-    """`terms` is as from `HybridEmulator.terms`, averaged over the modes of `bins`. `smoothing` is in Mpc/h."""
+    """What `measure_basis` returns: the `terms` of `HybridEmulator.terms`, averaged over the modes of `bins`.
+
+    `k` [h/Mpc] is the bins' mean, and `smoothing` [Mpc/h] is the radius of the weights' filter.
+    """
 
     bins: Bins
     terms: dict[str, np.ndarray]
