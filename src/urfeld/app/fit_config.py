@@ -15,7 +15,8 @@ from urfeld.inference.sampler import Sampler
 from urfeld.io.bispectra import bispectrum_facts, read_bispectrum
 from urfeld.io.spectra import SpectrumFile, read_covariance, read_matrix, read_spectrum
 from urfeld.measure.bins import MOST_FUNDAMENTALS, Bins
-from urfeld.spectrum.data import MOST_BINS, Spectrum, SpectrumData, Window
+from urfeld.spectrum.cuts import MOST_BINS, Window
+from urfeld.spectrum.data import Spectrum, SpectrumData
 from urfeld.spectrum.hybrid.emulator import hybrid_emulator
 from urfeld.spectrum.models import SPECTRA
 from urfeld.spectrum.multipoles import NAMES as MULTIPOLES
