@@ -5,11 +5,12 @@ Every function takes draws of shape (chains, draws, parameters), and gives a num
 
 import numpy as np
 from scipy.special import ndtri
-from scipy.stats import rankdata
 
 
 def _split_scores(draws: np.ndarray) -> np.ndarray:
     """The chains' halves, with each draw replaced by the normal quantile of its rank."""
+    from scipy.stats import rankdata
+
     half = draws.shape[1] // 2
     halves = np.concatenate([draws[:, :half], draws[:, -half:]])
     ranks = rankdata(halves.reshape(-1, halves.shape[2]), axis=0)

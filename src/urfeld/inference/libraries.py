@@ -8,6 +8,7 @@ import numpy as np
 
 from urfeld.errors import InputError
 from urfeld.inference.conditional import complete, log_marginal
+from urfeld.inference.convergence import r_hat
 from urfeld.inference.importance import starting_points
 from urfeld.inference.problem import Problem
 from urfeld.inference.samples import Samples, smallest_effective_size
@@ -77,13 +78,12 @@ def _run_chains(problem: Problem, advance: Advance, ess: float, most_calls: int,
         calls += _CHAINS * states * thin
         with np.errstate(invalid="ignore"):  # a chain that never moved
             time = float(np.clip(np.nan_to_num(integrated_time(chain, tol=0).max(), nan=states), 1, states))
-        halves = np.concatenate(np.split(chain[: states // 2 * 2], 2), axis=1)
-        r_hat = float(np.sqrt(halves.var(axis=(0, 1)) / np.maximum(halves.var(axis=0).mean(axis=0), 1e-300)).max())
+        disagreement = float(r_hat(chain.swapaxes(0, 1)).max())
         size = _CHAINS * states / time
         checks = {
             f"its effective size is {size:,.0f}, under {ess:,.0f}": size >= ess,
             f"its chains span only {states / time:.0f} autocorrelation times": states >= _LEAST_LENGTH * time,
-            f"its chains disagree (R-hat = {r_hat:.2f})": r_hat < _LARGEST_R_HAT,
+            f"its chains disagree (R-hat = {disagreement:.2f})": disagreement < _LARGEST_R_HAT,
         }
         affordable = (most_calls - calls) // (_CHAINS * states)
         if all(checks.values()) or affordable <= thin:
@@ -91,7 +91,7 @@ def _run_chains(problem: Problem, advance: Advance, ess: float, most_calls: int,
         thin = min(affordable, math.ceil(thin * np.clip(1.3 * max(ess / size, _LEAST_LENGTH * time / states), 2, 8)))
     outer = chain[:: max(1, int(time / 4))].reshape(-1, problem.nonlinear)
     unit, chi2 = complete(problem, outer, np.random.default_rng(seed))
-    diagnostics = {"calls": calls, "autocorrelation_time": time * thin, "r_hat": r_hat}
+    diagnostics = {"calls": calls, "autocorrelation_time": time * thin, "r_hat": disagreement}
     failures = tuple(failure for failure, passed in checks.items() if not passed)
     weights = np.full(len(unit), 1 / len(unit))
     return Samples(

@@ -13,6 +13,7 @@ from urfeld.spectrum import eulerian, multipoles
 from urfeld.spectrum.hybrid import basis
 
 SPECTRA = ("gg", "gm", "mm")
+PRIMORDIAL_DEFAULTS: dict[str, Any] = {"f_NL": 0.0, "b_phi": "universality"}
 
 
 def kind_of(spectrum: str) -> str:
@@ -95,9 +96,7 @@ def model_power(
     """The `terms` of f_NL, where they are given, admit its parameters."""
     require_choice("spectrum", spectrum, [name for name in (*SPECTRA, "multipoles") if name in model.parameters])
     own = model.parameters[spectrum] if spectrum == "multipoles" else model.parameters["gg"] + model.parameters["gm"]
-    names: dict[str, Any] = dict.fromkeys(own, 0.0) | (
-        {"f_NL": 0.0, "b_phi": "universality"} if "phi_phi" in terms else {}
-    )
+    names: dict[str, Any] = dict.fromkeys(own, 0.0) | (PRIMORDIAL_DEFAULTS if "phi_phi" in terms else {})
     for name, value in parameters.items():
         require_choice("parameter", name, names)
         if isinstance(value, str):

@@ -13,11 +13,9 @@ from urfeld.cosmology.parameters import Cosmology
 from urfeld.errors import InputError, require_choice
 from urfeld.spectrum.covariance import errors_of, rough_power
 from urfeld.spectrum.data import SpectrumData
-from urfeld.spectrum.models import EULERIAN, MODELS
+from urfeld.spectrum.models import EULERIAN, MODELS, PRIMORDIAL_DEFAULTS
 from urfeld.spectrum.parameters import Parameters
 from urfeld.spectrum.prediction import ModelOptions, predict
-
-_PRIMORDIAL: dict[str, Any] = {"f_NL": 0.0, "b_phi": "universality"}
 
 
 def synthetic_parameters(parameters: Mapping[str, float | str], model: str) -> dict[str, float]:
@@ -28,7 +26,7 @@ def synthetic_parameters(parameters: Mapping[str, float | str], model: str) -> d
         {name: 0.0 for names in each.parameters.values() for name in names} for each in (source, MODELS[model])
     )
     if "f_NL" in parameters and model == "eulerian":
-        names = own = own | _PRIMORDIAL
+        names = own = own | PRIMORDIAL_DEFAULTS
     for name, value in parameters.items():
         require_choice("parameter of the synthetic vector", name, names)
         if isinstance(value, str):
