@@ -3,8 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The folder that holds cases/, data/ and reference/, for the validation and the benchmarks.
 SHARED ?= ../shared
+# The interpreters on which the validation installs the package.
+PYTHONS ?= python3.11 python3.13
 
-.PHONY: demo test lint validate bench bench-gpu emulator
+.PHONY: demo test lint wheel site validate bench bench-gpu emulator
 
 demo: $(VENV)/.ready
 	$(BIN)/urfeld demo
@@ -17,7 +19,15 @@ lint: $(VENV)/.ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+wheel: $(VENV)/.ready
+	$(BIN)/python validation/install.py wheel
+
+site: $(VENV)/.ready
+	$(BIN)/mkdocs build --strict
+
 validate: $(VENV)/.ready
+	PYTHONS="$(PYTHONS)" $(BIN)/python validation/install.py
+	$(BIN)/python validation/stress.py $(SHARED)
 	$(BIN)/python validation/nbody.py $(SHARED)
 	$(BIN)/python validation/pulls.py
 	$(BIN)/python validation/spectrum.py $(SHARED)
@@ -39,6 +49,7 @@ bench: $(VENV)/.ready
 	$(BIN)/python benchmarks/sample.py $(SHARED)
 	$(BIN)/python benchmarks/scan.py
 	$(BIN)/python benchmarks/multipoles.py $(SHARED)
+	$(BIN)/python benchmarks/everything.py $(SHARED)
 
 bench-gpu: $(VENV)/.ready
 	$(BIN)/pip install -q -e '.[bench,cuda]'
