@@ -1,9 +1,11 @@
 import html
 import json
+import pkgutil
 import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from importlib import resources
 from pathlib import Path
 
@@ -13,6 +15,9 @@ import pytest
 
 import urfeld
 from urfeld.app import cli
+from urfeld.app.config import validated
+from urfeld.app.options import SCHEMAS
+from urfeld.app.scan.config import load_scan
 from urfeld.store import atomic
 
 DATA = Path(str(resources.files("urfeld.app") / "data"))
@@ -55,7 +60,7 @@ def test_the_demo_recovers_sigma8_in_a_process_of_its_own(tmp_path):
     sigma8 = urfeld.read_result(tmp_path / "urfeld-demo-2")["parameters"]["sigma8"]
     assert sigma8["mean"] == pytest.approx(0.85, rel=0.02)
     assert sigma8["sigma"] < 0.006 * 0.85
-    assert f"{sigma8['mean']:.4f} +- {sigma8['sigma']:.4f}   (true: 0.8500)" in done.stdout
+    assert f"{sigma8['mean']:.4f} +- {sigma8['sigma']:.4f}   (true: 0.85)" in done.stdout
     of_spectrum, page = (
         urfeld.read_result(tmp_path / "urfeld-demo-2/fit"),
         (tmp_path / "urfeld-demo-2/report.html").read_text(),
@@ -267,3 +272,70 @@ def test_an_incomplete_catalogue_gives_no_constraint(run, refusal, folder):
 
 def test_a_small_shift_is_refused_under_a_low_k_max_too(refusal):
     assert "is shifted" in refusal("model.preset=schmidt2019", "model.cutoff=0.1", "initial.shift=[0, 3.9, 0]")
+
+
+def test_a_catalogue_of_another_cosmology_is_refused(refusal, folder):
+    with h5py.File(folder / "halos.h5", "a") as file:
+        file.attrs["Omega_m"] = 0.27
+    assert "states Omega_m = 0.27, not 0.3" in refusal()
+
+
+def test_help_has_examples_and_imports_nothing_slow():
+    script = """
+import sys, typer.main, urfeld.app.cli as cli
+cli.app(["--help"], prog_name="urfeld", standalone_mode=False)
+assert "pydantic" not in sys.modules  # Typer itself imports it on the way to a command
+for name in typer.main.get_command(cli.app).commands:
+    cli.app([name, "--help"], prog_name="urfeld", standalone_mode=False)
+assert not {"numpy", "jax"} & sys.modules.keys()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    overview, *pages = done.stdout.split("Usage: urfeld ")[1:]
+    assert len(pages) == 10 and "..." not in overview.partition("Commands:")[2]
+    for page in pages:
+        name = page.split()[0]
+        assert f"    urfeld {name}" in page.partition("Example:")[2]
+        assert ("CONFIG" in page) == ("--starter " in page) == (name in SCHEMAS)
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_a_starter_is_valid_and_so_is_all_that_it_comments_out(name, command):
+    status, text, _ = command(name, "--starter")
+    whole = re.sub(r"^# (?=\[|[\w.]+ = )", "", text, flags=re.MULTILINE)
+    least, most = (
+        validated(tomllib.loads(each), pkgutil.resolve_name(SCHEMAS[name]), Path()) for each in (text, whole)
+    )
+    assert status == 0 and least != most
+
+
+def test_the_starters_run_once_their_files_exist(command, folder, monkeypatch):
+    """The slow ones run in validation/install.py."""
+    monkeypatch.chdir(folder)
+    for name in ("field", "theory", "fit", "scan"):
+        text = command(name, "--starter")[1].replace("initial.h5", "linear_field.npy")
+        Path(f"{name}.toml").write_text(re.sub("# (box =|redshift =)", r"\1", text))
+    for line in (
+        f"field field.toml --out field --set {QUICK[0]} --set {QUICK[1]}",
+        "theory theory.toml --out theory",
+        "measure halos.h5 --box 1000 --redshift 0 --mesh 64 --out spectrum",
+        "fit fit.toml --out fit --set parameters={h=0.7,omega_c=0.125,b2=0,bG2=0,bGamma3=0} --set sampler.ess=300",
+    ):
+        status, _, errors = command(*line.split())
+        assert status == 0, errors
+    assert urfeld.read_result("field")["parameters"]["sigma8"]["mean"] == pytest.approx(0.85, rel=0.1)
+    scan = load_scan(Path("scan.toml"), ())
+    assert len({str(scan.config_of(case)) for case in scan.chosen_cases(())}) == 9
+
+
+def test_a_loop_runs_where_it_cannot_be_cached(monkeypatch):
+    from numba.core.caching import CacheImpl, IndexDataCacheFile
+
+    from urfeld.mesh.compiled import compiled
+
+    def on_a_full_disk(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(IndexDataCacheFile, "save", on_a_full_disk)
+    assert compiled(lambda x: x + 1)(1) == 2
+    monkeypatch.setattr(CacheImpl, "_locator_classes", [])  # no folder can be written
+    assert compiled(lambda x: x + 2)(1) == 3

@@ -149,7 +149,8 @@ def test_a_window_and_a_layout_choose_the_same_data(rng):
         (["gg"], {"f": 0.8}, "only multipoles"),
         (["gg"], {"c2": "free"}, "no parameter c2"),
         (["gg"], {"f_NL": "free", "b_phi": urfeld.Uniform(0, 5)}, "only f_NL times b_phi"),
-        (["gg"], {"f_NL": "free", "b1": 1.0}, "cannot constrain f_NL"),
+        (["gg"], {"f_NL": "free", "b_phi": "universality", "b1": 1.0}, "cannot constrain f_NL"),
+        (["gg"], {"f_NL": "free"}, "Set parameters.b_phi"),
         (["P0", "P2"], {"f": 0.0}, "cannot constrain c2"),
     ],
 )

@@ -229,3 +229,12 @@ def test_merit_is_compared_only_for_the_same_parameters():
 
     (line,) = answers("", curves_of([row("loose", 40, "h"), row("tight", 50, "h"), row("more", 1e11, "h A_s")]))
     assert "Most FoM of h: tight" in line and "Most FoM of h A_s: more" in line
+
+
+def test_no_model_is_said_to_hold_beyond_the_data(tmp_path, no_figures):
+    edges = "data.bin_edges = [0.5, 4.5, 8.5, 12.5, 16.5, 20.5, 24.5]"  # up to 0.154 h/Mpc
+    result = urfeld.run_scan(
+        scan_file(tmp_path, f"{edges}\nscan.data.k_max = [0.12, 0.5]"), tmp_path / "out", workers=1
+    )
+    assert result["verdicts"][0]["holds"] == pytest.approx([0.12, 0.142], abs=1e-3)
+    assert [row["data.k_max"] for row in table(tmp_path / "out")] == ["0.12", "0.5"]

@@ -57,7 +57,7 @@ def test_two_tracers_give_f_f_nl_and_their_cross_noise(cosmology):
     shared = urfeld.gaussian_field(lambda k: 10.0, mocks[0].initial.grid, stream=9)
     samples = [urfeld.MeshField(mock.tracers.values + s * shared, BOX) for mock, s in zip(mocks, (1, -1), strict=True)]
     how = {"redshift": 0.5, "models": [ALONG_Y], "joint": True}
-    options = FitOptions({"f": Uniform(0, 2), "f_NL": Uniform(-5000, 5000)}, noise_order=2)
+    options = FitOptions({"f": Uniform(0, 2), "f_NL": Uniform(-5000, 5000), "b_phi": "universality"}, noise_order=2)
     first, second = urfeld.fit_fields(samples, mocks[0].initial, cosmology, options=options, **how)
     assert first.converged and first.alpha == second.alpha and second.parameters["f_NL"].sigma < 20
     for name, truth in {"alpha": 1, "f": 0.5, "f_NL": 800, "P_cross_1": -10, "P_noise": 30, **biases[1]}.items():
@@ -166,6 +166,8 @@ def test_the_manual_s_survey_runs_and_bad_settings_are_refused(tmp_path, command
         ("tracers.others=[{file='mock/tracers_z2.h5', box=500.0}]", "must share their box"),
         ("tracers.joint=true", "takes 2 to 8"),
         ("parameters.b_phi=3.0", "only f_NL times b_phi"),
+        ("parameters.f_NL={uniform=[-100, 100]}", "Set parameters.b_phi"),
+        ("parameters.b1=universality", "only b_phi can be tied"),
         ("model.basis=eulerian", "need the Lagrangian basis"),
         ("tracers.redshift_space=true", "no velocities"),
     ):
@@ -173,3 +175,7 @@ def test_the_manual_s_survey_runs_and_bad_settings_are_refused(tmp_path, command
         assert (status, message in errors) == (2, True), errors
     with pytest.raises(InputError, match="real-space tracers cannot constrain f"):
         FitOptions({"f": Uniform(0, 1)}).require_known(REAL)
+    with pytest.raises(InputError, match=r"Set parameters\.b_phi"):
+        urfeld.SampleOptions({"f_NL": Uniform(-100, 100)}).parameters(REAL)
+    tied = urfeld.SampleOptions({"f_NL": Uniform(-100, 100), "b_phi": "universality"}).parameters(REAL)
+    assert "f_NL" in tied.free and "b_phi" not in dict(tied.priors)

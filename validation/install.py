@@ -1,6 +1,6 @@
 """Installing as users do: python validation/install.py [PART ...]
 
-PYTHONS lists the interpreters, by default this one. All parts but `wheel` need Linux's `unshare`.
+PYTHONS lists the interpreters, by default this one. The parts that install on them need Linux's `unshare`.
 """
 
 import contextlib
@@ -117,6 +117,32 @@ def wheel(checkout):
             yield _verdict(f"urfeld {command[0]} runs on its data", done)
 
 
+def starters(checkout):
+    """Every starter config runs as it is printed, but for the sizes of the two longest runs."""
+    small = "training={particles=32, pairs=2, checks=1, k_max=0.4}"
+    short = "sampler={chains=2, ess=20, processes=1}"
+    steps = {
+        "mock": [],
+        "field": [],
+        "measure": ["halos.h5", "--out", "spectrum"],
+        "fit": [],
+        "scan": [],
+        "theory": [],
+        "sample": ["--set", short],
+        "train": ["--set", small],
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        for link, target in (("halos.h5", "mock/halos_z0.h5"), ("initial.h5", "mock/initial.h5")):
+            Path(scratch, link).symlink_to(target)
+        for name, arguments in steps.items():
+            urfeld, source = [sys.executable, "-m", "urfeld", name], {"PYTHONPATH": str(checkout / "src")}
+            if name != "measure":
+                Path(scratch, f"{name}.toml").write_text(_run(scratch, *urfeld, "--starter", **source).stdout)
+                arguments = [f"{name}.toml", "--out", name, *arguments]
+            done = _run(scratch, *urfeld, *arguments, **source)
+            yield _verdict(f"urfeld {name}\n{done.stdout.rstrip()}", done)
+
+
 def from_wheel(checkout):
     with _built(checkout) as (_, built):
         for python in PYTHONS:
@@ -150,4 +176,4 @@ def extras(checkout):
 
 
 if __name__ == "__main__":
-    sys.exit(run_parts([wheel, from_wheel, from_git, extras], Path(__file__).parents[1], *sys.argv[1:]))
+    sys.exit(run_parts([wheel, starters, from_wheel, from_git, extras], Path(__file__).parents[1], *sys.argv[1:]))

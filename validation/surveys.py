@@ -17,7 +17,7 @@ from urfeld.cosmology.primordial import density_per_potential
 from urfeld.inference.estimate import Estimate
 
 COSMOLOGY, ABACUS = map(urfeld.Cosmology.preset, ("schmidt2019", "abacus_c000"))
-F_NL, RATE = {"f_NL": Uniform(-3000, 3000)}, {"f": Uniform(-0.5, 2.5)}
+F_NL, RATE = {"f_NL": Uniform(-3000, 3000), "b_phi": "universality"}, {"f": Uniform(-0.5, 2.5)}
 MOCKS = 100
 
 
@@ -143,7 +143,7 @@ def growth_rate(shared):
 def no_f_nl(shared):
     with tempfile.TemporaryDirectory() as out:
         for redshift in (0, 1):
-            given = "parameters.f_NL={uniform=[-1000, 1000]}"
+            given = "parameters={f_NL={uniform=[-1000, 1000]}, b_phi='universality'}"
             yield _named(f"z = {redshift}, field: f_NL", _field(shared, out, redshift, given)["f_NL"], 0)
             both = _field(shared, out, redshift, given, "tracers={log_mass=[13, 13.75, 16], joint=true}")
             yield _named(f"z = {redshift}, two mass bins: f_NL", both["f_NL"], 0)
@@ -176,8 +176,8 @@ def n_body_f_nl(shared):
         runs = [urfeld.run_mock(out / "mock.toml", out / setting, [setting]) for setting in settings]
         low, high = (run["outputs"][0]["halos"]["count"] for run in runs[:2])
         response = 2 * np.log(high / low) / np.log(0.89 / 0.81)
-        for name, given in (("universal", []), (f"measured, {response:.2f}", [f"parameters.b_phi={response}"])):
-            given += ["parameters.f_NL={uniform=[-3e3, 3e3]}"]
+        for name, b_phi in (("universal", "universality"), (f"measured, {response:.2f}", response)):
+            given = [f"parameters.b_phi={b_phi}", "parameters.f_NL={uniform=[-3e3, 3e3]}"]
             fits = (urfeld.run_field(out / each / "field_z0.toml", out, given, overwrite=True) for each in settings[2:])
             control, found = (fit["parameters"]["f_NL"] for fit in fits)
             text = f"b_phi {name}: f_NL = -1000 and 1000 give {control['mean']:.0f} and {found['mean']:.0f}"

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
 
@@ -24,6 +24,13 @@ _TABLE_TOLERANCE = 0.03  # neutrinos of 0.3 eV raise the sigma8 of a table witho
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    started: ClassVar[tuple[str, ...]] = ()  # the keys that a starter config sets, besides those required
+
+
+def shown(default: Any, meaning: str, example: Any = None) -> Any:
+    """A key that the starter config lists, with its `example` or else its `default`. A default of ... is required."""
+    value = default if example is None else example
+    return Field(default, description=meaning, examples=None if value in (None, ...) else [value])
 
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
@@ -37,34 +44,41 @@ Config = TypeVar("Config", bound=Section)
 Fixed = TypeVar("Fixed", bound=float | str)
 
 
+def differ(what: str, given: Any, stated: Any, tolerance: float) -> bool:
+    """Whether both are known and disagree. A number, or 1 + a redshift, may differ by the fraction `tolerance`."""
+    if given is None or stated is None or given == stated:
+        return False
+    return isinstance(given, str) or abs(given - stated) > tolerance * abs(("redshift" in what) + stated)
+
+
 def agreed(what: str, given: Fixed | None, stated: Fixed | None, tolerance: float = 0.0) -> Fixed | None:
-    """What the config gives or a file states. A number, or 1 + a redshift, may differ by the fraction `tolerance`."""
-    if given is None or stated is None:
-        return stated if given is None else given
-    offset = "redshift" in what
-    if given != stated and (isinstance(given, str) or abs(given - stated) > tolerance * abs(offset + stated)):  # type: ignore[operator]
+    """What the config gives or a file states."""
+    if differ(what, given, stated, tolerance):
         raise InputError(f"{what} is {stated!r} in the file, but {given!r} was given. Leave it out.")
-    return given
+    return stated if given is None else given
+
+
+STARTED_COSMOLOGY = tuple(f"cosmology.{name}" for name in ("h", "Omega_m", "Omega_b", "n_s", "sigma8"))
 
 
 class CosmologySection(Section):
-    preset: str | None = None
-    h: Number | None = None
+    preset: str | None = shown(None, "then delete the next five keys, which would change it", "abacus_c000")
+    h: Number | None = shown(None, "H0 over 100 km/s/Mpc", 0.7)
     omega_c: Number | None = None
     omega_b: Number | None = None
-    Omega_m: Number | None = None
+    Omega_m: Number | None = shown(None, "with neutrinos; or Omega_c, or omega_c = Omega_c h^2", 0.3)
     Omega_c: Number | None = None
-    Omega_b: Number | None = None
-    n_s: Number | None = None
+    Omega_b: Number | None = shown(None, "or omega_b = Omega_b h^2", 0.045)
+    n_s: Number | None = shown(None, "the tilt", 0.967)
     A_s: Number | None = None
-    sigma8: Number | None = None
-    m_nu: Number | None = None
+    sigma8: Number | None = shown(None, "at z = 0; or A_s", 0.85)
+    m_nu: Number | None = shown(None, "in eV, in one species", 0.0)
     N_eff: Number | None = None
     w0: Number | None = None
     wa: Number | None = None
     T_cmb: Number | None = None
     bao_scale: Number | None = None
-    linear_power: File | None = None
+    linear_power: File | None = shown(None, "k in h/Mpc and P in (Mpc/h)^3, in place of CAMB", "linear_power.txt")
     linear_power_redshift: Number | None = None
 
     @property
@@ -146,6 +160,12 @@ def build_prior(name: str, entry: Fixed | PriorTable) -> Fixed | Uniform | Norma
     raise InputError(f"parameters.{name} needs one of uniform = [low, high] and normal = [mean, sigma].")
 
 
+def require_same_matter(name: object, stated: float | None, cosmology: Cosmology) -> None:
+    """Of a simulation's file. Codes differ in whether their Omega_m holds the neutrinos."""
+    if stated and min(abs(stated / own - 1) for own in (cosmology.Omega_m, cosmology.Omega_cb)) > 0.02:
+        raise InputError(f"{name} states Omega_m = {stated:g}, not {cosmology.Omega_m:.4g}. Give its cosmology.")
+
+
 def key_parts(key: str) -> list[str]:
     """The names in a dotted TOML key, any of which may be quoted."""
     return [
@@ -184,10 +204,10 @@ def merge(table: dict[str, Any], changes: Mapping[str, Any]) -> None:
             table[key] = value
 
 
-def _sections(annotation: Any) -> list[type[Section]]:
+def sections_in(annotation: Any) -> list[type[Section]]:
     if isinstance(annotation, type) and issubclass(annotation, Section):
         return [annotation]
-    return [section for inner in typing.get_args(annotation) for section in _sections(inner)]
+    return [section for inner in typing.get_args(annotation) for section in sections_in(inner)]
 
 
 def _explain(error: ValidationError, schema: type[Section], table: dict[str, Any]) -> str:
@@ -204,11 +224,11 @@ def _explain(error: ValidationError, schema: type[Section], table: dict[str, Any
         return f"{'.'.join(names)} = {value!r} is not valid. {problem['msg']}."
     for name in names[:-1]:
         if name in schema.model_fields:
-            (schema,) = _sections(schema.model_fields[name].annotation)
+            (schema,) = sections_in(schema.model_fields[name].annotation)
     homes = [
         home
         for home, entry in schema.model_fields.items()
-        for s in _sections(entry.annotation)
+        for s in sections_in(entry.annotation)
         if names[-1] in s.model_fields
     ]
     advice = (
@@ -224,9 +244,9 @@ def with_whole_paths(table: Mapping[str, Any], schema: type[Section], folder: Pa
         value, kind = table[name], schema.model_fields[name].annotation
         if isinstance(value, str) and (kind is Path or File in typing.get_args(kind)):
             result[name] = str((folder / Path(value).expanduser()).resolve())
-        elif isinstance(value, dict) and len(inner := _sections(kind)) == 1:
+        elif isinstance(value, dict) and len(inner := sections_in(kind)) == 1:
             result[name] = with_whole_paths(value, inner[0], folder)
-        elif isinstance(value, list) and len(inner := _sections(kind)) == 1:
+        elif isinstance(value, list) and len(inner := sections_in(kind)) == 1:
             result[name] = [with_whole_paths(v, inner[0], folder) if isinstance(v, dict) else v for v in value]
     return result
 

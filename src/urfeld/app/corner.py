@@ -14,6 +14,7 @@ from urfeld.app.drawing import BLUE, ORANGE
 from urfeld.inference.samples import ONE_AND_TWO_SIGMA
 
 _CELLS = 56
+_GAUSSIAN_CORE = _CELLS / 3.43  # the cells within 1 sigma, where the limits lie at 3.43
 _SIDE = 0.93  # of a panel, whose pitch is 1
 _CENTRES = np.linspace(0, _SIDE, 2 * _CELLS + 1)[1::2]
 
@@ -25,6 +26,14 @@ def _limits(values: np.ndarray, weights: np.ndarray, marks: list[float]) -> tupl
     near = [mark for mark in marks if 2 * low - high < mark < 2 * high - low]
     low, high = min([low, *near]), max([high, *near])
     return (low, high) if high > low else (low - 1, low + 1)
+
+
+def _smoothing(cells: np.ndarray, weights: np.ndarray, blur: float) -> np.ndarray:
+    """Long tails squeeze a density's core into few cells, and the full `blur` would then widen it."""
+    low, high = np.interp([0.16, 0.84], np.cumsum(np.bincount(cells, weights, _CELLS + 2)), np.arange(_CELLS + 2))
+    width = blur * np.clip((high - low) / _GAUSSIAN_CORE, 0.1, 1)
+    kernel = np.exp(-0.5 * (np.subtract.outer(np.arange(_CELLS), np.arange(_CELLS)) / width) ** 2)
+    return kernel / kernel.sum(axis=1, keepdims=True)  # so a prior's edge shows no false drop
 
 
 def _regions(density: np.ndarray, corner: np.ndarray) -> list[Path]:
@@ -43,9 +52,7 @@ def corner_plot(
     truth: Mapping[str, float],
     blur: float = 1.2,
 ) -> Figure:
-    """The densities are smoothed over `blur` cells."""
-    smoothing = np.exp(-0.5 * (np.subtract.outer(np.arange(_CELLS), np.arange(_CELLS)) / blur) ** 2)
-    smoothing /= smoothing.sum(axis=1, keepdims=True)  # so a prior's edge shows no false drop
+    """The densities are smoothed over at most `blur` cells."""
     size = len(columns)
     inches = min(10.0, 1.8 + 2 * size)
     figure, margin = Figure(figsize=(10, inches)), 0.85
@@ -70,6 +77,7 @@ def corner_plot(
         if place:
             axes.text(-0.6 * gap, row + _SIDE / 2, name, size=lettering, ha="right", va="center", rotation=90)
 
+    smoothing = [_smoothing(each, weights, blur) for each in cells]
     curves, regions, points, truths = [], [], [], []
     for across, down in itertools.combinations_with_replacement(range(size), 2):
         corner = np.array([across, size - 1 - down], float)
@@ -79,10 +87,10 @@ def corner_plot(
         (x, true_x), (y, true_y) = marks[across], marks[down]
         truths.append(corner + np.array([(true_x, 0), (true_x, _SIDE)]))
         if across == down:
-            density = smoothing @ counts.diagonal()
+            density = smoothing[across] @ counts.diagonal()
             curves.append(corner + np.column_stack([_CENTRES, 0.92 * _SIDE * density / (density.max() or 1)]))
         else:
-            regions += _regions(smoothing @ counts @ smoothing.T, corner)
+            regions += _regions(smoothing[across] @ counts @ smoothing[down].T, corner)
             truths.append(corner + np.array([(0, true_y), (_SIDE, true_y)]))
             points.append((corner[0] + x, corner[1] + y))
     axes.add_collection(PathCollection(regions, facecolors=["#b4cce8", BLUE], linewidths=0), autolim=False)

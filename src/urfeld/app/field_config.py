@@ -5,23 +5,26 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictBool, StrictInt, StrictStr
 
-from urfeld.app.config import CosmologySection, File, Number, PriorTable, Section, build_prior
+from urfeld.app.config import STARTED_COSMOLOGY, CosmologySection, File, Number, PriorTable, Section, build_prior, shown
 from urfeld.bias.model import ForwardModel
 from urfeld.errors import InputError, require_choice
 from urfeld.field.options import FitOptions
 
 Numbers = Number | Annotated[list[Number], Field(min_length=1)]
+Priors = dict[str, Number | StrictStr | PriorTable]
 _MOST_FITS = 200
 
 
 class TracerFile(Section):
-    file: File
-    box: Number | None = None
-    redshift: Number | None = None
-    subhalos: StrictBool | None = None
-    log_mass: list[Number] | list[tuple[Number, Number]] | None = None
-    length_unit: str | None = None
-    columns: dict[str, StrictInt | StrictStr] = Field(default_factory=dict)
+    file: File = shown(..., "a catalogue or a mesh; `urfeld info FILE` shows what it states", "halos.h5")
+    box: Number | None = shown(None, "in Mpc/h, where the file has none", 1000.0)
+    redshift: Number | None = shown(None, "where the file has none", 0.0)
+    subhalos: StrictBool | None = shown(None, "true keeps those that the file marks", False)
+    log_mass: list[Number] | list[tuple[Number, Number]] | None = shown(
+        None, "edges in log10(M h / Msun); by default all masses", [13.0, 16.0]
+    )
+    length_unit: str | None = shown(None, "or kpc/h, Mpc, kpc, box; by default the format's", "Mpc/h")
+    columns: dict[str, StrictInt | StrictStr] = shown({}, "by name or by place from 0", {"x": 0, "y": 1, "z": 2})
     dataset: str | None = None
 
     def mass_bins(self) -> list[tuple[float, float]]:
@@ -39,7 +42,7 @@ class TracerFile(Section):
 
 
 class TracerSection(TracerFile):
-    line_of_sight: str | None = None
+    line_of_sight: str | None = shown(None, "only for positions in redshift space", "z")
     redshift_space: StrictBool | None = None
     mask: File | None = None
 
@@ -50,24 +53,26 @@ class JointTracers(TracerSection):
 
 
 class MeshSection(Section):
-    file: File
+    file: File = shown(..., "an (n, n, n) array in npy, HDF5 or bigfile", "initial.h5")
     dataset: str | None = None
-    window: str | None = None
-    axes: str = "xyz"
-    shift: tuple[Number, Number, Number] = (0.0, 0.0, 0.0)
+    window: str | None = shown(None, "the assignment window that is still in it", "none")
+    axes: str = shown("xyz", "where the array's axes point; x-yz mirrors y")
+    shift: tuple[Number, Number, Number] = shown((0.0, 0.0, 0.0), "the position of element [0, 0, 0] in Mpc/h")
 
 
 class InitialSection(MeshSection):
-    redshift: Number = 0.0
+    redshift: Number = shown(0.0, "the time to which it is scaled")
 
 
 class ModelSection(Section):
     preset: str = "default"
-    cutoff: Numbers | None = None
-    k_max: Numbers | None = None
+    cutoff: Numbers | None = shown(
+        None, "of the initial field, in h/Mpc; a list gives several fits", ForwardModel.cutoff
+    )
+    k_max: Numbers | None = shown(None, "of the likelihood, in h/Mpc; by default the cutoff", 0.1)
     basis: str | None = None
-    lpt_order: StrictInt | None = None
-    bias_order: StrictInt | None = None
+    lpt_order: StrictInt | None = shown(None, "1 to 8", ForwardModel.lpt_order)
+    bias_order: StrictInt | None = shown(None, "1 to 4", ForwardModel().bias_order)
     derivative_order: StrictInt | None = None
     filter: str | None = None
     window: str | None = None
@@ -92,26 +97,29 @@ class ModelSection(Section):
 
 class LikelihoodSection(Section):
     coefficients: str | None = None
-    noise_order: StrictInt | None = None
+    noise_order: StrictInt | None = shown(None, "the variance's highest power of k: 0, 2 or 4", FitOptions.noise_order)
     noise_template: bool | None = None
 
 
 class EstimatorSection(Section):
-    bootstrap: StrictInt | None = None
+    bootstrap: StrictInt | None = shown(None, "resamples for the report's errors against k", FitOptions.bootstrap)
     seed: StrictInt | None = None
 
 
 class FieldConfig(Section):
     """Keys left at None take the defaults of `ForwardModel` and `FitOptions`."""
 
-    cosmology: CosmologySection
+    started = STARTED_COSMOLOGY
+    cosmology: CosmologySection = shown(..., "that of the simulation")
     tracers: JointTracers
-    initial: InitialSection
+    initial: InitialSection = shown(..., "the linear density contrast that seeded the tracers")
     matter: MeshSection | None = None
     model: ModelSection = ModelSection()
     likelihood: LikelihoodSection = LikelihoodSection()
     estimator: EstimatorSection = EstimatorSection()
-    parameters: dict[str, Number | PriorTable] = Field(default_factory=dict)
+    parameters: Priors = shown(
+        {}, "a prior or a fixed number; alpha scales the initial field", {"alpha": {"uniform": [0.4, 1.8]}}
+    )
 
     def models(self) -> list[ForwardModel]:
         models = self.model.models(

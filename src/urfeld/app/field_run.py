@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from urfeld.app.config import agreed, load_config
+from urfeld.app.config import agreed, load_config, require_same_matter
 from urfeld.app.field_config import FieldConfig, MeshSection, TracerFile, TracerSection
 from urfeld.app.output import REPORT, finished_result, input_hashes, require_free, write_result
 from urfeld.cosmology.growth import hubble_rate
@@ -82,6 +82,8 @@ def _other_tracers(config: FieldConfig) -> Iterator[tuple[TracerFile, CatalogueF
 def fit_config(config: FieldConfig, file: CatalogueFile | MeshField, track: Track) -> list[FieldFit]:
     cosmology = config.cosmology.build()
     assert file.box and file.redshift is not None
+    if isinstance(file, CatalogueFile):
+        require_same_matter(file.path, file.layout.Omega_m, cosmology)
     return fit_fields(
         [
             sample

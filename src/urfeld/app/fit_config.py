@@ -8,7 +8,19 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, StrictBool, StrictInt, StrictStr
 
-from urfeld.app.config import CosmologySection, File, Multipoles, Number, PriorTable, Section, agreed, build_prior
+from urfeld.app.config import (
+    STARTED_COSMOLOGY,
+    CosmologySection,
+    File,
+    Multipoles,
+    Number,
+    PriorTable,
+    Section,
+    agreed,
+    build_prior,
+    differ,
+    shown,
+)
 from urfeld.cosmology.distances import shell_volume
 from urfeld.errors import InputError, require_choice, require_positive
 from urfeld.inference.sampler import Sampler
@@ -25,10 +37,10 @@ _CUTS = {"k_min", "k_max", "bin_average", "mocks", "mock_correction"}
 
 
 class SpectrumSection(Section):
-    file: File | None = None
+    file: File | None = shown(None, "that of `urfeld measure` needs only k_max besides", "spectrum/power.txt")
     columns: dict[str, StrictInt | StrictStr | Literal[False]] = Field(default_factory=dict)
-    nbar: Number | None = None
-    shot_noise: str | None = None
+    nbar: Number | None = shown(None, "in (h/Mpc)^3, where the file has none", 1e-3)
+    shot_noise: str | None = shown(None, "or subtracted, where the file does not say", "included")
 
 
 class EvenEdges(Section):
@@ -67,22 +79,22 @@ class DataSection(SpectrumSection):
     use: Annotated[list[str], Field(min_length=1)] | None = None
     gm: SpectrumSection | None = None
     mm: SpectrumSection | None = None
-    multipoles: Multipoles | None = None
+    multipoles: Multipoles | None = shown(None, "only for a spectrum in redshift space", [0, 2])
     layout: tuple[str, ...] | None = None
     window: WindowSection | None = None
     fiducial: CosmologySection | None = None
     alcock_paczynski: StrictBool | None = None
     bispectrum: BispectrumSection | None = None
-    redshift: Number | None = None
-    box: Number | None = None
-    k_min: Number = 0.0
-    k_max: Number
+    redshift: Number | None = shown(None, "where the file has none", 0.0)
+    box: Number | None = shown(None, "in Mpc/h, where the file has none", 1000.0)
+    k_min: Number = shown(0.0, "in h/Mpc")
+    k_max: Number = shown(..., "in h/Mpc; `urfeld scan` finds how far a model holds", 0.2)
     bin_edges: EvenEdges | list[Number] | None = None
     bin_unit: str = "fundamental"
     bin_closed: str = "lower"
     bin_average: StrictBool = True
-    covariance: File | None = None
-    mocks: StrictInt | None = None
+    covariance: File | None = shown(None, "a matrix; by default the Gaussian one of the best fit", "covariance.txt")
+    mocks: StrictInt | None = shown(None, "how many that matrix comes from", 1000)
     mock_correction: str = "sellentin-heavens"
     volume: Number | None = None
     shell: Shell | None = None
@@ -136,7 +148,7 @@ class DataSection(SpectrumSection):
 
 
 class ModelSection(Section):
-    name: str = "eulerian"
+    name: str = shown("eulerian", "one-loop; or hybrid")
     wiggles: str = "gaussian"
     resummation: str | None = None
     theory_error: Number | None = None
@@ -144,19 +156,24 @@ class ModelSection(Section):
 
 
 class SamplerSection(Section):
-    name: str | None = None
-    ess: Number | None = None
+    name: str | None = shown(None, "or nautilus, emcee, metropolis", Sampler.name)
+    ess: Number | None = shown(None, "the effective size to reach", Sampler.ess)
     seed: StrictInt | None = None
     max_calls: StrictInt | None = None
     projection: StrictBool | None = None
 
 
 class FitConfig(Section):
-    cosmology: CosmologySection
+    started = (*STARTED_COSMOLOGY, "data.file")
+    cosmology: CosmologySection = shown(..., "the fixed values, and the truth for the figure of bias")
     data: DataSection
     model: ModelSection = ModelSection()
     sampler: SamplerSection = SamplerSection()
-    parameters: dict[str, Number | StrictStr | PriorTable] = Field(default_factory=dict)
+    parameters: dict[str, Number | StrictStr | PriorTable] = shown(
+        {},
+        "a prior, a fixed number or a relation; h, omega_c and the biases are free",
+        {"h": 0.7, "omega_c": {"uniform": [0.08, 0.16]}, "c0": {"normal": [0.0, 30.0]}, "bGamma3": "coevolution"},
+    )
 
     def files(self) -> dict[str, Path | None]:
         return self.data.files() | {"linear_power": self.cosmology.linear_power, "emulator": self.model.emulator}
@@ -248,15 +265,17 @@ def _combined(data: DataSection, files: dict[str, SpectrumFile]) -> SpectrumData
 
 
 def _require_same_sample(facts: dict[str, Any], found: SpectrumData) -> None:
-    try:
-        agreed("its redshift", found.redshift, facts.get("redshift"), 0.01)
-        agreed("its nbar", found.spectra["gg"].nbar, facts.get("nbar", [None])[0], 0.02)
-        agreed("its line of sight", "none", facts.get("line_of_sight"))
-    except InputError as error:
-        cause = str(error).partition(" in the file")[0]
-        raise InputError(
-            f"the bispectrum is not that of P_gg's sample in real space: {cause}. Measure both in one run."
-        ) from error
+    """`facts` are what the bispectrum's header states."""
+    for what, of_power, stated, tolerance in (
+        ("redshift", found.redshift, facts.get("redshift"), 0.01),
+        ("nbar", found.spectra["gg"].nbar, facts.get("nbar", [None])[0], 0.02),
+        ("line of sight", "none", facts.get("line_of_sight"), 0.0),
+    ):
+        if differ(what, of_power, stated, tolerance):
+            raise InputError(
+                f"the bispectrum is not that of P_gg's sample in real space: its {what} is {stated!r}, not "
+                f"{of_power!r}. Measure both in one run."
+            )
 
 
 def _blank(data: DataSection) -> SpectrumData:

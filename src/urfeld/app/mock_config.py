@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool, StrictInt, StrictStr
 
-from urfeld.app.config import CosmologySection, File, Number, Section
+from urfeld.app.config import STARTED_COSMOLOGY, CosmologySection, File, Number, Section, shown
 from urfeld.errors import InputError
 from urfeld.gravity.pm import Stepping
 from urfeld.mocks.hod import HOD
@@ -15,8 +15,8 @@ Positive = Annotated[Number, Field(gt=0)]
 
 
 class InitialSection(Section):
-    seed: StrictInt = 0
-    fixed: StrictBool = False
+    seed: StrictInt = shown(0, "it gives the same large scales at any resolution")
+    fixed: StrictBool = shown(False, "true puts every mode at its mean power")
     paired: StrictBool = False
     file: File | None = None
     dataset: str | None = None
@@ -25,9 +25,9 @@ class InitialSection(Section):
 
 
 class GravitySection(Section):
-    particles: StrictInt = 128
+    particles: StrictInt = shown(128, "along one side")
     mesh_factor: StrictInt | None = None
-    steps: StrictInt | None = None
+    steps: StrictInt | None = shown(None, "even in the growth factor", Stepping.steps)
     start: Number | None = None
     lpt_order: StrictInt | None = None
 
@@ -36,8 +36,8 @@ class GravitySection(Section):
 
 
 class HalosSection(Section):
-    b: Annotated[Number, Field(ge=0.01, le=0.5)] = 0.2
-    min_members: Annotated[StrictInt, Field(ge=2)] = 20
+    b: Annotated[Number, Field(ge=0.01, le=0.5)] = shown(0.2, "the linking length over the particles' spacing")
+    min_members: Annotated[StrictInt, Field(ge=2)] = shown(20, "of the smallest halo")
     file: File | None = None
     length_unit: str | None = None
     columns: dict[str, StrictInt | StrictStr] = Field(default_factory=dict)
@@ -53,7 +53,7 @@ class GalaxiesSection(Section):
     k: Number | None = None
     log_M1: Number | None = None
     alpha: Number | None = None
-    nbar: Positive | list[Positive] | None = None
+    nbar: Positive | list[Positive] | None = shown(None, "in (h/Mpc)^3; the HOD is calibrated to it", 2e-5)
     b1: Positive | list[Positive] | None = None
     concentration: Annotated[Number, Field(ge=0.1, le=1000)] | None = None
     seed: Annotated[StrictInt, Field(ge=0)] = 0
@@ -75,10 +75,10 @@ class GalaxiesSection(Section):
 
 
 class TracersSection(Section):
-    bias: dict[str, Number]
-    nbar: Number
-    noise: str = "gaussian"
-    cutoff: Number = 0.14
+    bias: dict[str, Number] = shown(..., "the others are 0", {"b1": 1.5, "b_sigma2": 0.2})
+    nbar: Number = shown(..., "in (h/Mpc)^3", 1e-3)
+    noise: str = shown("gaussian", "gives a mesh; poisson gives a catalogue")
+    cutoff: Number = shown(0.14, "in h/Mpc")
     line_of_sight: Literal["x", "y", "z"] | None = None
 
 
@@ -88,18 +88,21 @@ class OutputSection(Section):
 
 
 class MockSection(Section):
-    box: Positive | None = None
-    redshifts: Annotated[list[Number], Field(min_length=1, max_length=_MOST_REDSHIFTS)] | None = None
+    box: Positive | None = shown(None, "in Mpc/h", 300.0)
+    redshifts: Annotated[list[Number], Field(min_length=1, max_length=_MOST_REDSHIFTS)] | None = shown(
+        None, "of the outputs", [0.0]
+    )
 
 
 class MockConfig(Section):
-    cosmology: CosmologySection
+    started = (*STARTED_COSMOLOGY, "mock.box", "mock.redshifts")
+    cosmology: CosmologySection = shown(..., "the truth")
     mock: MockSection = MockSection()
     initial: InitialSection = InitialSection()
     gravity: GravitySection = GravitySection()
     halos: HalosSection = HalosSection()
-    galaxies: GalaxiesSection | None = None
-    tracers: TracersSection | None = None
+    galaxies: GalaxiesSection | None = shown(None, "puts galaxies in the halos")
+    tracers: TracersSection | None = shown(None, "fast bias and noise, in place of [gravity], [halos] and [galaxies]")
     output: OutputSection = OutputSection()
 
     @property

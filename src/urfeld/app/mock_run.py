@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from urfeld.app.config import load_config
+from urfeld.app.config import load_config, require_same_matter
 from urfeld.app.mock_checkpoint import remove_checkpoint
 from urfeld.app.mock_config import MockConfig
 from urfeld.app.mock_folder import CONFIG_MARK, INITIAL, from_other_settings, own_files
@@ -108,7 +108,8 @@ def _analyses(run: Run, epoch: Epoch, record: dict[str, Any], warnings: list[str
     if section and section.noise == "gaussian":
         data |= {"nbar": section.nbar, "shot_noise": "included"}
     along = {"line_of_sight": section.line_of_sight} if section and section.line_of_sight else {}
-    primordial = {"parameters": {"f_NL.uniform": [-1e4, 1e4]}} if run.config.initial.f_NL else {}
+    response = {"b_phi": "universality"} if section else {}  # that of halos is not known, and is left to the user
+    primordial = {"parameters": {"f_NL.uniform": [-1e4, 1e4]} | response} if run.config.initial.f_NL else {}
     data |= {"multipoles": [0, 2]} if along else {}
     configs: dict[str, tuple[Any, bool]] = {"fit": ({"data": data} | primordial, k_max >= needed)}
     if run.config.kind != "hod":
@@ -145,8 +146,7 @@ def _given_halos(config: MockConfig) -> Catalogue | None:
     )
     if halos.redshift is None:
         raise InputError(f"mock.redshifts is missing, and {config.halos.file} does not state one. Add it.")
-    if halos.Omega_m and abs(halos.Omega_m / (Omega_m := config.cosmology.build().Omega_m) - 1) > 0.02:
-        raise InputError(f"{halos.name} states Omega_m = {halos.Omega_m:g}, not {Omega_m:.4g}. Give its cosmology.")
+    require_same_matter(halos.name, halos.Omega_m, config.cosmology.build())
     if halos.mass is not None and halos.mass.min() == halos.mass.max():
         raise InputError(f"all of {halos.name} has one mass, as particles do. Give a list of halos.")
     return halos

@@ -53,6 +53,8 @@ def slices(found: Reconstruction) -> Figure:
             figure.colorbar(image, cax=panel.inset_axes((1.02, 0, 0.04, 1))).ax.tick_params(labelsize=8)
             panel.tick_params(labelsize=8)
             title(panel, name)
+            panel.set_xlabel("x [Mpc/h]" * (row is rows[-1]))
+        panels[start].set_ylabel("y [Mpc/h]")
     for panel in panels[sum(map(len, rows)) :]:
         panel.remove()
     return figure

@@ -1,6 +1,7 @@
 """What the commands print."""
 
 import sys
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +16,15 @@ def gravity_name(model: dict[str, Any]) -> str:
     return f"{model['steps']} particle-mesh steps" if "steps" in model else f"{model['lpt_order']}LPT"
 
 
-def _print_estimates(estimates: dict[str, Any], names: list[str], width: int, beside_sigma8: str = "") -> None:
+def _print_estimates(estimates: dict[str, Any], names: Iterable[str], truth: Mapping[str, float] | None = None) -> None:
     """Those of the `names` that have an estimate, each once."""
-    for name in dict.fromkeys(names):
-        if found := estimates.get(name):
-            print(f"  {name:{width}} = {found['mean']:.4f} +- {found['sigma']:.4f}{beside_sigma8 * (name == 'sigma8')}")
+    from urfeld.inference.display import with_error
+    from urfeld.inference.estimate import Estimate
+
+    known = [name for name in dict.fromkeys(names) if name in estimates]
+    for name in known:
+        beside = f"   (true: {truth[name]:.4g})" if truth and name in truth else ""
+        print(f"  {name:{max(map(len, known))}} = {with_error(Estimate(**estimates[name])).replace('±', '+-')}{beside}")
 
 
 def print_devices(result: dict[str, Any]) -> None:
@@ -28,7 +33,7 @@ def print_devices(result: dict[str, Any]) -> None:
         print(f"On {found['devices']} {found['device']} device{'s' * (found['devices'] > 1)}{hosts}")
 
 
-def print_field(result: dict[str, Any], beside_sigma8: str = "") -> None:
+def print_field(result: dict[str, Any], truth: Mapping[str, float] | None = None) -> None:
     for fit in result["fits"]:
         model, diagnostics = fit["model"], fit["diagnostics"]
         what = f"{diagnostics['tracers']:,} tracers" if diagnostics["tracers"] else "a mesh"
@@ -42,7 +47,7 @@ def print_field(result: dict[str, Any], beside_sigma8: str = "") -> None:
         if not fit["converged"]:
             print("  did not converge")
             continue
-        _print_estimates(fit["parameters"], ["alpha", "sigma8", *result["settings"]["parameters"]], 6, beside_sigma8)
+        _print_estimates(fit["parameters"], ["alpha", "sigma8", *result["settings"]["parameters"]], truth)
 
 
 def print_sample(result: dict[str, Any]) -> None:
@@ -58,25 +63,19 @@ def print_sample(result: dict[str, Any]) -> None:
     if not result["converged"]:
         print("  did not converge")
         return
-    _print_estimates(estimates, ["alpha", "sigma8", "f", "f_NL", "bao_scale", "n_s", "omega_c", "b1"], 9)
+    _print_estimates(estimates, ["alpha", "sigma8", "f", "f_NL", "bao_scale", "n_s", "omega_c", "b1"])
     if "correlation" in metrics:
         print("  r = {correlation:.3f} with the true field; linear filter: {wiener_correlation:.3f}".format(**metrics))
 
 
 def print_fit(result: dict[str, Any], with_truth: bool = False) -> None:
-    from urfeld.inference.display import with_error
-    from urfeld.inference.estimate import Estimate
-
     metrics, diagnostics = result["metrics"], result["diagnostics"]
     if "synthetic" in result["settings"]["data"]:
         print("A synthetic vector: ", end="")
     print(f"{metrics['n_bins']} bins up to k = {result['k'][-1]:.3g} h/Mpc; effective size {diagnostics['ess']:,.0f}")
     if result["converged"]:
-        for name, estimate in result["parameters"].items():
-            if name.endswith("_scaled"):
-                continue
-            truth = f"   (true: {result['truth'][name]:.4g})" if with_truth and name in result["truth"] else ""
-            print(f"  {name:7} = {with_error(Estimate(**estimate)).replace('±', '+-')}{truth}")
+        bare = (name for name in result["parameters"] if not name.endswith("_scaled"))
+        _print_estimates(result["parameters"], bare, result["truth"] if with_truth else None)
         print("  chi2: best {chi2_min:.1f}, mean {chi2_mean:.1f}, for {n_dof} degrees of freedom".format(**metrics))
         if metrics["fob"] is not None:
             projection = "" if metrics["fob_noiseless"] is None else f"; {metrics['fob_noiseless']:.2f} without noise"

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, StrictInt, StrictStr
 
-from urfeld.app.config import CosmologySection, File, Multipoles, Number, Section, load_config
+from urfeld.app.config import STARTED_COSMOLOGY, CosmologySection, File, Multipoles, Number, Section, load_config, shown
 from urfeld.app.output import REPORT, input_hashes, is_finished_table, origin_notes, require_free, write_files
 from urfeld.app.theory_report import theory_report
 from urfeld.cosmology.linear import LinearPower, linear_power, with_primordial_amplitude
@@ -48,12 +48,14 @@ class Range(Section):
 
 
 class DataSection(Section):
-    redshift: Number
-    k: Range | Annotated[list[Number], Field(min_length=1)]
-    spectrum: str = "gg"
-    multipoles: Multipoles | None = None
+    redshift: Number = shown(..., "of the spectrum", 1.0)
+    k: Range | Annotated[list[Number], Field(min_length=1)] = shown(
+        ..., "in h/Mpc; or a list", {"min": 0.005, "max": 0.3, "step": 0.005}
+    )
+    spectrum: str = shown("gg", "galaxies; or gm, mm with matter")
+    multipoles: Multipoles | None = shown(None, "for redshift space", [0, 2, 4])
     fiducial: CosmologySection | None = None
-    nbar: Number | None = None
+    nbar: Number | None = shown(None, "in (h/Mpc)^3; by default there is no noise", 1e-3)
     shot_noise: str = "included"
 
     def wavenumbers(self, most: int) -> np.ndarray:
@@ -72,7 +74,7 @@ class DataSection(Section):
 
 
 class ModelSection(Section):
-    name: str = "eulerian"
+    name: str = shown("eulerian", "one-loop; or hybrid, with b1L, b2L, bs2L and bLapL")
     wiggles: str = "gaussian"
     loops: str = "fftlog"
     resummation: str | None = None
@@ -80,10 +82,13 @@ class ModelSection(Section):
 
 
 class TheoryConfig(Section):
+    started = (*STARTED_COSMOLOGY, "parameters")
     cosmology: CosmologySection
     data: DataSection
     model: ModelSection = ModelSection()
-    parameters: dict[str, Number | StrictStr] = Field(default_factory=dict)
+    parameters: dict[str, Number | StrictStr] = shown(
+        {}, "a number or a relation; those left out are 0", {"b1": 1.5, "b2": "halo", "bG2": "coevolution"}
+    )
 
 
 def _eulerian_terms(config: TheoryConfig, power: LinearPower, k: np.ndarray, f: Any) -> dict[str, np.ndarray]:

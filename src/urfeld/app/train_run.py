@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import Field, StrictInt
+from pydantic import StrictInt
 
-from urfeld.app.config import Number, Section, load_config
+from urfeld.app.config import Number, Section, load_config, shown
 from urfeld.app.output import RESULT, finished_result, require_free, write_result
 from urfeld.errors import InputError
 from urfeld.io.results import FORMAT, versions
 from urfeld.progress import Track, silent
 from urfeld.spectrum.hybrid.checks import table_4_errors
-from urfeld.spectrum.hybrid.design import Training
+from urfeld.spectrum.hybrid.design import RANGES, Training
 from urfeld.spectrum.hybrid.training import train_emulator
 from urfeld.store.atomic import write_atomically
 from urfeld.store.checkpoints import checkpoints_in
@@ -25,15 +25,15 @@ _USUAL_ERROR = 0.005
 
 
 class TrainingSection(Section):
-    k_max: Number | None = None
-    particles: StrictInt | None = None
-    pairs: StrictInt | None = None
-    checks: StrictInt | None = None
+    k_max: Number | None = shown(None, "in h/Mpc", Training.k_max)
+    particles: StrictInt | None = shown(None, "along a side of the large boxes", Training.particles)
+    pairs: StrictInt | None = shown(None, "of large boxes to learn from", Training.pairs)
+    checks: StrictInt | None = shown(None, "pairs that are held out, to measure the error", Training.checks)
     seed: StrictInt | None = None
 
 
 class TrainConfig(Section):
-    ranges: dict[str, tuple[Number, Number]] = Field(default_factory=dict)
+    ranges: dict[str, tuple[Number, Number]] = shown({}, "those of the bundled emulator; m_nu is in eV", RANGES)
     training: TrainingSection = TrainingSection()
 
 

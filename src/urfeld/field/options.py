@@ -3,31 +3,37 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
 from urfeld.bias.model import ForwardModel
+from urfeld.bias.primordial import require_stated_response
 from urfeld.errors import InputError, require_choice, require_positive
 from urfeld.field.likelihood import TREATMENTS
 from urfeld.field.noise import polynomial_basis
 from urfeld.field.shape import SHAPE
-from urfeld.inference.priors import Normal, Prior, Uniform
+from urfeld.inference.priors import Normal, Uniform
 
 ALPHA_SPAN = Uniform(0.4, 1.8)
 SURVEY = ("f", "f_NL")
+UNIVERSAL = "universality"
 _MOST_RESAMPLES = 10_000
 
 
-def require_constrained(priors: Mapping[str, Prior], model: ForwardModel) -> None:
+def require_constrained(priors: Mapping[str, Any], model: ForwardModel) -> None:
     """Refuse a parameter of redshift space or of f_NL on which nothing depends."""
     if absent := [name for name in ("f", "b_v", "c_mu2", "c_mu4") if name in priors and not model.line_of_sight]:
         raise InputError(
             f"real-space tracers cannot constrain {absent[0]}. Remove it, or set tracers.line_of_sight for a catalogue "
             "in redshift space."
         )
-    if "b_phi" in priors and ("f_NL" not in priors or not isinstance(priors["b_phi"], Real) or not priors["b_phi"]):
+    require_stated_response(priors)
+    response = priors.get("b_phi")
+    is_known = response == UNIVERSAL or (isinstance(response, Real) and response != 0)
+    if "b_phi" in priors and not ("f_NL" in priors and is_known):
         raise InputError(
-            "the data fix only f_NL times b_phi. Give f_NL, and fix b_phi at a number other than 0, or leave it out."
+            f'the data fix only f_NL times b_phi. Give f_NL, and b_phi as a number other than 0 or as "{UNIVERSAL}".'
         )
     if isinstance(rate := priors.get("f"), Real) and not -1 <= float(rate) <= 3:
         raise InputError(f"the growth rate f is {rate}. Give one from 0 to 3.")
@@ -37,7 +43,7 @@ def require_constrained(priors: Mapping[str, Prior], model: ForwardModel) -> Non
 class FitOptions:
     """`priors` maps "alpha" or a bias coefficient to a `Normal` or a fixed number; alpha may be `Uniform`.
     So may "bao_scale", "n_s" and "omega_c", which reshape the initial field; the growth rate "f" in redshift space, by
-    default the cosmology's; and "f_NL", whose response "b_phi" is the universal one unless it is fixed.
+    default the cosmology's; and "f_NL", which if free needs its response "b_phi": a number or "universality".
 
     Without one, the scaled coefficient b alpha^order has a flat prior, and alpha is uniform where it gives 0.4
     to 1.8 times the cosmology's sigma8. `coefficients` is "marginalise" or "profile". The variance runs to
@@ -45,7 +51,7 @@ class FitOptions:
     the tracers, drawn with `seed`, give the errors of the estimator in bins of k; with 0 the likelihood does.
     """
 
-    priors: Mapping[str, Prior] = field(default_factory=dict)
+    priors: Mapping[str, Any] = field(default_factory=dict)
     coefficients: str = "marginalise"
     noise_order: int = 4
     noise_template: bool = False
@@ -62,6 +68,8 @@ class FitOptions:
         if not isinstance(self.seed, Integral) or self.seed < 0:
             raise InputError(f"the seed is {self.seed!r}; give a whole number, 0 or more.")
         for name, prior in self.priors.items():
+            if isinstance(prior, str) and name != "b_phi":
+                raise InputError(f"{name} is {prior!r}, but only b_phi can be tied here. Give a number or a prior.")
             if name == "alpha" and not isinstance(prior, Normal):
                 require_positive("the least alpha", prior.low if isinstance(prior, Uniform) else prior)
             elif isinstance(prior, Uniform) and name not in (*SHAPE, *SURVEY):

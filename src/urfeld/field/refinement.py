@@ -10,6 +10,7 @@ import numpy as np
 from urfeld.bias.basis import POTENTIAL
 from urfeld.bias.model import ForwardModel
 from urfeld.bias.primordial import potential_bias
+from urfeld.field.options import UNIVERSAL
 from urfeld.field.posterior import Posterior, Slopes, posterior
 from urfeld.field.response import AmplitudeResponse, tabulate
 from urfeld.field.setup import Setup
@@ -32,7 +33,7 @@ def _potential_template(
     """d(tracers) / d f_NL. The initial field is the linear density as it was, with any non-Gaussianity in it."""
     alpha, modes = result.best.alpha, model.modes(setup.initial.box)
     variance = 2 * alpha**2 * np.sum(abs(take(setup.linear, ModeSet(modes.box, model.cutoff))) ** 2)
-    given = {name: prior for name, prior in setup.options.priors.items() if name == "b_phi"}
+    given = {name: prior for name, prior in setup.options.priors.items() if name == "b_phi" and prior != UNIVERSAL}
     responses = [potential_bias({n: e.best for n, e in own.items()} | given, variance) for own in result.parameters]
     return np.outer(responses, alpha * response(alpha)[model.fields.index(POTENTIAL), : modes.size])
 

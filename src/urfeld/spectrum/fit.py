@@ -133,11 +133,11 @@ def fit_spectrum(
 
     metrics, edges = metrics_of(likelihood, samples, peaks, true_values, noiseless), edge_masses(likelihood, samples)
     failures = [
-        f"the sampler did not converge: {failure}. Raise max_calls, or narrow the priors."
+        f"The sampler did not converge: {failure}. Raise sampler.max_calls, or narrow the priors."
         for failure in samples.failures
     ]
     if not likelihood.settled:
-        failures.append("the covariance did not converge: it keeps changing with the best fit. Supply the errors.")
+        failures.append("The covariance did not converge: it keeps changing with the best fit. Supply the errors.")
     diagnostics = {"ess": samples.ess, "sampler": sampler.name} | samples.diagnostics
     diagnostics |= {
         "edge_mass": edges,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from urfeld.bias.primordial import require_stated_response
 from urfeld.bias.relations import require_tie, with_ties
 from urfeld.cosmology.interpolant import PARAMETERS as COSMOLOGICAL
 from urfeld.cosmology.interpolant import sigma8_over
@@ -102,6 +103,7 @@ def with_defaults(
     if "f_NL" in given:
         if model is not EULERIAN or {"B", "ratio"} & set(spectra) or list(spectra) == ["mm"]:
             raise InputError("f_NL enters only the galaxies' Eulerian power spectrum. Remove it, or fit that alone.")
+        require_stated_response(given)
         own += PRIMORDIAL
     if "f" in given:
         if not (in_redshift_space and isinstance(given["f"], Real) and 0 <= given["f"] <= 3):  # type: ignore[operator]

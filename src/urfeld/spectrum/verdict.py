@@ -82,11 +82,11 @@ def warnings_of(metrics: Mapping[str, Any], edges: Mapping[str, list[float]]) ->
     for name, (low, high) in edges.items():
         if max(low, high) > _EDGE_MASS:
             warnings.append(
-                f"the posterior of {name} reaches the {'lower' if low > high else 'upper'} edge of its prior "
+                f"The posterior of {name} reaches the {'lower' if low > high else 'upper'} edge of its prior "
                 f"({100 * max(low, high):.1f} % lies there), so the result depends on where the prior ends."
             )
     chi2, freedom, percentile = (metrics[key] for key in ("chi2_min", "n_dof", "chi2_min_percentile"))
-    found = f"the best fit has chi2 = {chi2:.4g} for {freedom} degrees of freedom"
+    found = f"The best fit has chi2 = {chi2:.4g} for {freedom} degrees of freedom"
     if freedom and percentile > 100 - _IMPROBABLE:
         warnings.append(
             f"{found}, far too high: the model does not describe the data, and the errors are no constraint. Lower "

@@ -19,6 +19,7 @@ from urfeld.app.config import (
     merge,
     nested,
     read_table,
+    shown,
     validated,
     with_whole_paths,
 )
@@ -57,13 +58,26 @@ class _References(Section):
 
 
 class ScanConfig(Section):
-    base: File | None = None
+    started = ("base", "scan", "models")
+    base: File | None = shown(None, "the config of `urfeld fit` or of `urfeld field`", "fit.toml")
     note: StrictStr = ""
     whole_chains: StrictBool = False
-    scan: Table = Field(default_factory=dict)
+    scan: Table = shown(
+        {}, "lists for any keys of the base; every combination is fitted", {"data.k_max": [0.1, 0.2, 0.3]}
+    )
     studies: dict[str, Table] = Field(default_factory=dict)
-    samples: dict[str, Table] = Field(default_factory=dict)
-    models: dict[str, Table] = Field(default_factory=dict)
+    samples: dict[str, Table] = shown(
+        {}, "named sets of keys", {"faint.data.file": "faint/power.txt", "bright.data.file": "bright/power.txt"}
+    )
+    models: dict[str, Table] = shown(
+        {},
+        "likewise; the verdict says how far each holds",
+        {
+            "free.model.name": "eulerian",
+            "tied.parameters": {"bG2": "excursion-set", "bGamma3": "coevolution"},
+            "hybrid.model.name": "hybrid",
+        },
+    )
 
 
 def as_text(value: Any) -> str:

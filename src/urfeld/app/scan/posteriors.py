@@ -66,9 +66,10 @@ def _by_cut(
 
 def plane_figure(sheet: Sheet, variants: Sequence[str], colours: dict[float, Any], folder: Path) -> Figure:
     def draw(panel: Any, row: Row, colour: Any) -> None:
-        if row.get("b1_sigma") and row.get("alphaP1_sigma"):
-            _contours(panel, _draws(folder, row, ("b1", "alphaP1")), colour)
-            panel.plot(row.get("b1_best"), row.get("alphaP1_best"), "*", color=colour, markersize=6)
+        name, offset = ("b1L", 1) if row.get("b1L_sigma") else ("b1", 0)  # b1 = 1 + b1L
+        if row.get(f"{name}_sigma") and row.get("alphaP1_sigma"):
+            _contours(panel, _draws(folder, row, (name, "alphaP1")) + np.array([[0], [offset], [0]]), colour)
+            panel.plot(row.get(f"{name}_best") + offset, row.get("alphaP1_best"), "*", color=colour, markersize=6)
 
     figure, panels = _by_cut(sheet, variants, colours, "b1 across, alphaP1 up", draw)
     for line in panels:

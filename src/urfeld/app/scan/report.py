@@ -134,14 +134,16 @@ def _of_draws(sheet: Sheet, folder: Path) -> Iterator[_Plate]:
             yield _Plate(heading, caption, legend, partial(draw, sheet, variants, colours, folder, *more))
 
     caption = "The contours hold 68 % and 95 % of the posterior. Stars are best fits, and grey bands the reference."
-    if has(sheet, "b1_sigma"):
+    if has(sheet, "b1L_sigma"):
+        caption += " The hybrid model's b1 is 1 + b1L."
+    if has(sheet, "b1_sigma") or has(sheet, "b1L_sigma"):
         yield from plate("Linear bias and noise", caption, "alphaP1_sigma", 3, 4, posteriors.plane_figure)
     caption = "The posterior of alphaP2 in (Mpc/h)², over its peak."
     yield from plate(
         "Scale-dependent noise", caption, "alphaP2_sigma", _MOST_ROWS, 4, posteriors.marginal_figure, "alphaP2"
     )
     caption = "The data over the best fit, less 1, in per cent. The grey band is the error of one bin."
-    yield from plate("Residuals", caption, "chi2_min", 2, _MOST_CUTS, posteriors.residual_figure)
+    yield from plate("Residuals", caption, "chi2_min", 3, _MOST_CUTS, posteriors.residual_figure)
     caption = "χ² over the posterior. A vertical line is its mean, and the triangles are the 68 % and 95 % points."
     yield from plate("The distribution of χ²", caption, "chi2_95", 1, 4, posteriors.chi2_figure)
     rivals = grouped(curves, lambda c: (c.sample, c.rows[0].case.labels["model"], c.rows[0].case.labels["volume"]))

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -70,12 +71,18 @@ def _numbers(entry: Mapping[str, Any]) -> dict[str, Any]:
     return numbers
 
 
+def _tested_cut(k_max: float, k: Sequence[float]) -> float:
+    """A cut far beyond the last bin tests a model only up to that bin."""
+    width = max((high - low for low, high in itertools.pairwise(k)), default=k[0])
+    return k_max if k_max < k[-1] + 1.5 * width else float(f"{k[-1]:.3g}")
+
+
 def rows_of(case: Case, config: Any, fit: str, document: Mapping[str, Any]) -> Iterator[Row]:
     entries = document.get("fits", [document])
     for entry in entries:
         numbers, own = _numbers(entry), case
         if document["command"] == "fit":
-            k_max = config.data.k_max
+            k_max = _tested_cut(config.data.k_max, entry["k"])
             numbers |= {key: entry["diagnostics"][key] for key in ("ess", "eta")}
             numbers |= {key: entry[key] for key in ("redshift", "k_sn")} | {"fom_of": " ".join(entry["truth"])}
         else:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from urfeld.app.scan.table import Row
 
 Item = TypeVar("Item")
+_UNNAMED = "the sample"
 _LEAST_RESIDUAL_P = 0.0455  # the field level's test of the fit, at the level of chi^2's
 
 
@@ -63,7 +64,7 @@ def curves_of(rows: Sequence[Row]) -> list[Curve]:
     curves, known = [], [row for row in rows if row.k_max is not None]
     for (sample, source, variant), members in grouped(known, lambda row: (row.sample, row.source, row.variant)).items():
         points = dict(sorted(grouped(members, lambda row: row.k_max).items()))
-        name = "; ".join(filter(None, (sample, source * (source != "measured")))) or "the sample"
+        name = "; ".join(filter(None, (sample, source * (source != "measured")))) or _UNNAMED
         curves.append(Curve(name, variant or "the model", points))
     return curves
 
@@ -116,7 +117,8 @@ def answers(study: str, curves: Sequence[Curve]) -> list[str]:
         )
         what = "Unbiased and a good fit" if any(curve.has("fob") for curve in members) else "A good fit"
         parts = [f"{span}: {' | '.join(verdict['model'] for verdict in same)}" for span, same in spans.items()]
-        line = f"{'; '.join(filter(None, (sample, volume)))}. {what} {'; '.join(parts)}."
+        subject = "; ".join(filter(None, (sample * (sample != _UNNAMED), volume)))
+        line = f"{subject}. " * bool(subject) + f"{what} (k_max in h/Mpc) {'; '.join(parts)}."
         comparable = grouped((verdict for verdict in verdicts if verdict["fom"]), lambda verdict: verdict["fom_of"])
         for names, ranked in comparable.items():
             best, of = max(ranked, key=lambda verdict: verdict["fom"]), f" of {names}" * (len(comparable) > 1)

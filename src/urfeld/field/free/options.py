@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from urfeld.bias.model import FREE_FIELD_CUTOFF, ForwardModel
 from urfeld.errors import InputError, require_choice, require_positive
 from urfeld.field.free.parameters import ANISOTROPY, MODULATION, NOISE_SHAPE, Parameters
-from urfeld.field.options import ALPHA_SPAN, SURVEY, require_constrained
+from urfeld.field.options import ALPHA_SPAN, SURVEY, UNIVERSAL, require_constrained
 from urfeld.field.shape import SHAPE
 from urfeld.inference.kernels import TARGET_ACCEPTANCE
 from urfeld.inference.priors import Normal, Prior, Uniform
@@ -71,6 +71,8 @@ class SampleOptions:
         require_constrained(self.priors, model)
         for name, prior in self.priors.items():
             require_choice("parameter", name, ["alpha", *SHAPE, *SURVEY, "b_phi", *bias, *noise])
+            if (name, prior) == ("b_phi", UNIVERSAL):  # it follows from the sampled bias
+                continue
             if not isinstance(prior, Uniform | Normal) and not (isinstance(prior, Real) and math.isfinite(prior)):
                 raise InputError(f"{name} is {prior!r}. Give a number, or a Uniform or Normal prior.")
             if isinstance(prior, Uniform) and name in bias:
