@@ -243,6 +243,15 @@ def test_a_window_left_in_the_initial_field_is_not_taken_for_a_rescaling(run, fo
     assert run("initial.window=ngp", flags=["--overwrite"])[::2] == (0, "")
 
 
+def test_a_table_of_unknown_redshift_is_not_grown_by_guess(command, tmp_path, power):
+    np.savetxt(tmp_path / "pk.txt", np.column_stack([power.k, power.power]))
+    config = tmp_path / "theory.toml"
+    config.write_text(command("theory", "--starter")[1].replace("sigma8 = 0.85", 'linear_power = "pk.txt"'))
+    status, _, errors = command("theory", config, "--out", tmp_path)
+    assert (status, "Set cosmology.linear_power_redshift" in errors) == (2, True)
+    assert command("theory", config, "--out", tmp_path, "--set", "cosmology.linear_power_redshift=0")[0] == 0
+
+
 def test_a_non_linear_table_is_refused(refusal, folder, power):
     np.savetxt(folder / "pk.txt", np.column_stack([power.k, power.power * (1 + np.minimum(power.k / 0.3, 1) ** 2)]))
     config = folder / "demo.toml"

@@ -125,10 +125,14 @@ class CosmologySection(Section):
         """The user's linear spectrum, grown to `redshift`. An amplitude in the config must agree with it."""
         if self.linear_power is None:
             return None
-        cosmology, table = (
-            self.build(),
-            read_linear_power(self.linear_power, self.build() if self.states_amplitude else None),
-        )
+        cosmology = self.build()
+        table = read_linear_power(self.linear_power, cosmology if self.states_amplitude else None)
+        is_dated = self.linear_power_redshift is not None or stated_redshift(self.linear_power) is not None
+        if redshift and not (is_dated or self.states_amplitude):
+            raise InputError(
+                f"{self.linear_power} may be at z = 0 or at z = {redshift:g}, and no amplitude in the cosmology tells "
+                "which. Set cosmology.linear_power_redshift."
+            )
         growth = growth_factor(cosmology, self.table_redshift)
         if self.states_amplitude:
             stated = cosmology.sigma8 or linear_power(cosmology).sigma8

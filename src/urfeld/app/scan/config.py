@@ -63,7 +63,7 @@ class ScanConfig(Section):
     note: StrictStr = ""
     whole_chains: StrictBool = False
     scan: Table = shown(
-        {}, "lists for any keys of the base; every combination is fitted", {"data.k_max": [0.1, 0.2, 0.3]}
+        {}, "lists for any keys of the base; every combination is fitted", {"data.k_max": [0.2, 0.3, 0.4]}
     )
     studies: dict[str, Table] = Field(default_factory=dict)
     samples: dict[str, Table] = shown(
