@@ -40,6 +40,7 @@ class Grids:
 class ForwardModel:
     """How the initial field becomes a prediction for the tracers' modes up to `k_max` [h/Mpc].
 
+    The prediction is sum_O b_O O (Schmidt et al. 2019, Eq. 2.3), and `cutoff` is in h/Mpc too.
     With `basis="lagrangian"` the initial field is cut at `cutoff`, and the operators are built from its
     distortion and move with the particles. With `basis="eulerian"` the uncut field moves, and the operators
     are built from the evolved density cut at `cutoff`. `k_max` defaults to `cutoff`, and `bias_order`

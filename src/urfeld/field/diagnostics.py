@@ -48,7 +48,8 @@ def edgeworth_term(residual: np.ndarray, density: np.ndarray, variance: np.ndarr
     """The last line of Eq. 5.2 for O = delta, with a constant noise bispectrum measured from the residual.
 
     A sum over closed triangles of three fields' modes is the mean of their product in real space.
-    `term` is that line, and `b1_shift` is it over the sum of |delta|^2 / sigma^2 that multiplies b1 there.
+    `term` is that line as printed. The slope in b1 of the Edgeworth form, bispectrum <u^3> / 6, is half of it, and
+    `b1_shift` is that half over the sum of |delta|^2 / sigma^2 that multiplies b1 there.
     """
     n = fft_friendly(3 * modes.reach)
     u, w, delta = (
@@ -61,7 +62,7 @@ def edgeworth_term(residual: np.ndarray, density: np.ndarray, variance: np.ndarr
         "bispectrum": float(bispectrum * modes.box**6),
         "bispectrum_sigma": float(np.sqrt(6 / triangles) * modes.box**6),
         "term": float(term),
-        "b1_shift": float(term / (2 * np.sum(abs(density) ** 2 / variance))),
+        "b1_shift": float(term / 2 / (2 * np.sum(abs(density) ** 2 / variance))),
     }
 
 

@@ -5,18 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from urfeld.interpolation.gauss import gauss_nodes
 from urfeld.mesh.modes import ModeSet
 
 # [O] = O - r Sigma^2_1-3(k) delta, for O = delta, delta^2 / 2 and K^2.
 COUNTERTERM_SHARES = np.array([0.0, 1 / 2, 2 / 3])
 Spectrum = Callable[[np.ndarray], np.ndarray]
-
-
-def _gauss(low: Any, high: Any, points: int) -> tuple[np.ndarray, np.ndarray]:
-    """Gauss-Legendre nodes and weights along a new last axis."""
-    nodes, weights = np.polynomial.legendre.leggauss(points)
-    half = (np.asarray(high) - low)[..., None] / 2
-    return np.asarray(low)[..., None] + half * (1 + nodes), half * weights
 
 
 def _f2(k: Any, p: Any, mu: Any) -> Any:
@@ -33,8 +27,8 @@ def sigma13_squared(k: Any, power: Spectrum, cutoff: float) -> np.ndarray:
     gap = np.maximum(cutoff - k, 1e-9 * cutoff)  # inside it, |k - p| < cutoff in every direction
     total = np.zeros_like(k)
     for low, high in ((0 * k, gap), (gap, cutoff + 0 * k)):
-        p, dp = _gauss(low, high, 64)
-        mu, dmu = _gauss(np.clip((k[..., None] ** 2 + p**2 - cutoff**2) / (2 * k[..., None] * p), -1, 1), 1.0, 2)
+        p, dp = gauss_nodes(low, high, 64)
+        mu, dmu = gauss_nodes(np.clip((k[..., None] ** 2 + p**2 - cutoff**2) / (2 * k[..., None] * p), -1, 1), 1.0, 2)
         angular = (dmu * _f2(k[..., None, None], p[..., None], mu)).sum(axis=-1)
         total += (dp * p**2 * power(p) * angular).sum(axis=-1)
     return total / np.pi**2

@@ -147,7 +147,7 @@ def evolved_density(linear: jax.Array, lattice: Grid, grid: Grid, order: int, wi
 def lpt_displacements(delta_linear: Any, grid: Grid, order: int = 2) -> jax.Array:
     """psi_1 ... psi_order on the nodes [Mpc/h], shape (order, 3, n, n, n).
 
-    At alpha times the linear field the displacement is sum_n alpha^n psi_n.
+    At alpha times the linear field the displacement is sum_n alpha^n psi_n (Schmidt et al. 2019, Eqs. 6.1-6.4).
     """
     grid.require_shape(delta_linear.shape, "the linear field")
     displacements, _ = solve_lpt(to_fourier(delta_linear), grid, order)

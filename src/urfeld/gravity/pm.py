@@ -51,7 +51,7 @@ class Particles(NamedTuple):
 
 @dataclass(frozen=True)
 class Stepping:
-    """`steps` even in the growth factor, from LPT of `lpt_order` at the redshift `start`.
+    """How particle-mesh gravity runs: `steps` even in the growth factor, from LPT of `lpt_order` at redshift `start`.
 
     The force mesh has `mesh_factor` cells between particles.
     """

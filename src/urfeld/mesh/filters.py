@@ -35,7 +35,7 @@ def deconvolve_spectrum(spectrum: jax.Array, grid: Grid, window: str) -> jax.Arr
 @keeps_precision
 @functools.partial(jax.jit, static_argnames=("grid", "cutoff", "shape"))
 def sharp_k(field: Any, grid: Grid, cutoff: float, shape: FilterShape = "sphere") -> jax.Array:
-    """`field` without its modes beyond `cutoff` [h/Mpc]."""
+    """`field` without its modes outside a sphere or cube of `cutoff` [h/Mpc] (Schmidt et al. 2019, Eqs. 1.3, 4.11)."""
     grid.require_shape(field.shape[-3:], "the field")
     return to_real(cut_spectrum(to_fourier(field), grid, cutoff, shape))
 
@@ -43,7 +43,7 @@ def sharp_k(field: Any, grid: Grid, cutoff: float, shape: FilterShape = "sphere"
 @keeps_precision
 @functools.partial(jax.jit, static_argnames=("grid", "window"))
 def deconvolve(field: Any, grid: Grid, window: str) -> jax.Array:
-    """`field` with its assignment window divided out."""
+    """`field` with its assignment window, W(k) = prod_i sinc(k_i cell / 2)^p, divided out. p is 2 for CIC."""
     grid.require_shape(field.shape[-3:], "the field")
     return to_real(deconvolve_spectrum(to_fourier(field), grid, window))
 

@@ -32,10 +32,12 @@ class Grid:
 
     @property
     def k_fundamental(self) -> float:
+        """2 pi / box [h/Mpc]."""
         return 2 * math.pi / self.box
 
     @property
     def k_nyquist(self) -> float:
+        """pi / cell [h/Mpc]."""
         return math.pi / self.cell
 
     def require_shape(self, shape: tuple[int, ...], what: str) -> None:

@@ -120,7 +120,7 @@ def assign(positions: Any, grid: Grid, window: str = "cic", weights: Any = None)
 @keeps_precision
 @functools.partial(jax.jit, static_argnames=("grid", "window"))
 def read_out(field: Any, positions: Any, grid: Grid, window: str = "cic") -> jax.Array:
-    """`field` interpolated to `positions`: (n, n, n) gives (N,), and (channels, n, n, n) gives (channels, N)."""
+    """`field` at (N, 3) `positions` [Mpc/h]: (n, n, n) gives (N,), and (channels, n, n, n) gives (channels, N)."""
     field, positions = as_real(field), as_real(positions)
     grid.require_shape(field.shape[-3:], "the field")
     dtype = jnp.result_type(field, positions)
