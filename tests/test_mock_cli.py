@@ -75,7 +75,7 @@ def test_a_killed_run_resumes_to_the_same_bytes(finished, mock, tmp_path):
     out = tmp_path / "out"
     line = [sys.executable, "-c", KILLED, finished / "box.toml", out, *SMALL]
     assert subprocess.run(line).returncode == -signal.SIGKILL
-    left = {path: path.stat().st_mtime_ns for path in out.iterdir()}
+    left = {path: path.stat().st_mtime_ns for path in out.glob("[!.]*")}
     assert out / "checkpoint.h5" in left and out / "result.json" not in left
     assert "--resume" in mock(N_BODY, *SMALL)[2]
     assert "other settings" in mock(N_BODY, *SMALL, "initial.seed=9", options="--resume")[2]

@@ -5,6 +5,7 @@ Those files are never written again. A new version of a format gets a new folder
 
 import csv
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import h5py
@@ -12,9 +13,13 @@ import numpy as np
 import pytest
 
 import urfeld
+from urfeld.app.config import load_config
 from urfeld.app.mock_checkpoint import load_state
+from urfeld.app.mock_config import MockConfig
 from urfeld.io.mocks import read_array
-from urfeld.spectrum.hybrid import training
+from urfeld.spectrum.hybrid.checks import table_4_errors
+from urfeld.spectrum.hybrid.design import Training
+from urfeld.store.checkpoints import load_checkpoint
 
 STORED = Path(__file__).parent / "stored/0.4.0"
 
@@ -41,16 +46,12 @@ def test_a_sample_runs_chains_and_fields_open():
     assert field.box == 200 and field.values.std() > 0
 
 
-def test_a_mock_goes_on_from_its_checkpoint(copy, monkeypatch):
-    monkeypatch.setattr("urfeld.app.mock_run.mock_report", lambda *_: "")
-    steps = {}
-    result = urfeld.run_mock(
-        copy / "mock.toml", copy / "mock-unfinished", resume=True, track=lambda each, name: steps.setdefault(name, each)
-    )
-    assert list(steps["Gravity and halos"]) == [3, 4]
-    assert result["files"] == urfeld.read_result(STORED / "mock")["files"]
-    ours, theirs = (urfeld.read_mesh(copy / name / "matter_z0.h5").values for name in ("mock-unfinished", "mock"))
-    assert abs(ours - theirs).max() < 1e-3 * theirs.max()
+def test_a_mocks_checkpoint_opens_and_belongs_to_its_config():
+    """validation/stress.py goes on from it."""
+    folder, settings = STORED / "mock-unfinished", load_config(STORED / "mock.toml", MockConfig).settings()
+    step, state = load_state(folder, 16)
+    assert step == 2 and (np.asarray(state.velocity[2]) == read_array(folder / "checkpoint.h5", "velocity_z")).all()
+    assert settings == urfeld.read_result(STORED / "mock")["settings"]
 
 
 def test_a_mocks_checkpoint_from_two_hosts_opens():
@@ -67,15 +68,14 @@ def test_a_mocks_galaxies_open_with_their_spectrum():
     assert urfeld.read_spectrum(STORED / "mock/power_z0.txt").nbar == pytest.approx(truth["nbar"])
 
 
-def test_a_training_goes_on_from_its_checkpoint_to_the_same_emulator(copy, monkeypatch):
-    monkeypatch.setattr(training, "simulate", lambda run: pytest.fail("a stored run is done again"))
-    for name in ("result.json", "emulator.npz"):
-        (copy / "train" / name).unlink()
+def test_a_finished_training_is_known_again_with_its_emulator_and_its_runs(copy):
+    """validation/stress.py makes the emulator again from these runs."""
     result = urfeld.run_train(copy / "train.toml", copy / "train", resume=True)
-    assert result["metrics"] == pytest.approx(urfeld.read_result(STORED / "train")["metrics"], rel=0.01)
-    k, cosmology = np.linspace(0.01, 0.4, 5), urfeld.Cosmology.preset("pezzotta2024")
-    ours, theirs = (urfeld.hybrid_emulator(at / "train/emulator.npz").terms(cosmology, 0.9, k) for at in (copy, STORED))
-    assert ours["d_d"] == pytest.approx(theirs["d_d"], rel=1e-3)
+    assert result == urfeld.read_result(STORED / "train")
+    training = Training(result["settings"]["ranges"], **result["settings"]["training"])
+    assert len(load_checkpoint(STORED / "train", asdict(training))[0]) == 21
+    errors = table_4_errors(urfeld.hybrid_emulator(STORED / "train/emulator.npz"), training.k_max)
+    assert np.sqrt(np.mean(np.square(errors))) == pytest.approx(result["metrics"]["held_out_error"], rel=1e-3)
 
 
 def test_a_finished_fit_is_known_again_and_getdist_opens_it(copy):

@@ -7,6 +7,7 @@ from typing import Any
 
 from urfeld.app.config import agreed, load_config
 from urfeld.app.field_config import FieldConfig, MeshSection, TracerFile, TracerSection
+from urfeld.app.long_run import claimed_by_lead
 from urfeld.app.output import REPORT, finished_result, input_hashes, require_free, write_result
 from urfeld.cosmology.growth import hubble_rate
 from urfeld.errors import InputError
@@ -144,15 +145,17 @@ def run_field(
 
     With `resume`, a finished run of the same settings and files is returned as it is.
     """
-    (config, file), out = opened_tracers(load_config(Path(config_file), FieldConfig, overrides)), Path(out)
-    settings = field_settings(config)
-    if resume and not overwrite and (document := finished_result(out, settings, field_inputs(config, file))):
-        return document
-    require_free(out, overwrite or resume)
-    fits = fit_config(config, file, track)
-    document = field_document(fits, settings, field_inputs(config, file))
-    if not is_lead():
-        return document
-    from urfeld.app.field_report import field_report  # a scan's workers need no Matplotlib
+    config, out = load_config(Path(config_file), FieldConfig, overrides), Path(out)
+    with claimed_by_lead(out):
+        config, file = opened_tracers(config)
+        settings = field_settings(config)
+        if resume and not overwrite and (document := finished_result(out, settings, field_inputs(config, file))):
+            return document
+        require_free(out, overwrite)
+        fits = fit_config(config, file, track)
+        document = field_document(fits, settings, field_inputs(config, file))
+        if not is_lead():
+            return document
+        from urfeld.app.field_report import field_report  # a scan's workers need no Matplotlib
 
-    return write_result(out, document, {REPORT: field_report(fits, document, track)}, overwrite or resume)
+        return write_result(out, document, {REPORT: field_report(fits, document, track)}, overwrite)

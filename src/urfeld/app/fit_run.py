@@ -7,7 +7,7 @@ from typing import Any
 
 from urfeld.app.config import load_config
 from urfeld.app.fit_config import FitConfig
-from urfeld.app.output import REPORT, RESULT, Files, finished_result, input_hashes, require_free, write_result
+from urfeld.app.output import REPORT, RESULT, Files, claimed, finished_result, input_hashes, require_free, write_result
 from urfeld.errors import naming
 from urfeld.inference.priors import Normal, Prior, Uniform
 from urfeld.io.results import fit_document
@@ -62,20 +62,17 @@ def run_fit(
     With `resume`, a finished run of the same settings and files is returned as it is.
     """
     config, out = load_config(Path(config_file), FitConfig, overrides), Path(out)
-    data, inputs = config.read_data(), input_hashes(config.files())
-    with naming(config_file):
-        settings = fit_settings(config, data)
-    if resume and not overwrite and (document := finished_result(out, settings, inputs)):
-        return document
-    require_free(out, overwrite or resume, (RESULT, REPORT, *(path.name for path in stored_chains(out))))
-    with naming(config_file):
-        fit = fit_config(config, data, track)
-    from urfeld.app.fit_report import fit_report  # Matplotlib is slow to import, and a refusal need not wait for it
+    with claimed(out):
+        data, inputs = config.read_data(), input_hashes(config.files())
+        with naming(config_file):
+            settings = fit_settings(config, data)
+        if resume and not overwrite and (document := finished_result(out, settings, inputs)):
+            return document
+        require_free(out, overwrite, (RESULT, REPORT, *(path.name for path in stored_chains(out))))
+        with naming(config_file):
+            fit = fit_config(config, data, track)
+        from urfeld.app.fit_report import fit_report  # Matplotlib is slow to import, and a refusal need not wait for it
 
-    document, chain = fit_document(fit, settings, inputs), fit.chain
-    files: Files = {**chain_files(chain, joined=True), **arviz_file(chain), REPORT: fit_report(fit, document)}
-    stored = write_result(out, document, files, overwrite or resume)
-    for path in stored_chains(out):
-        if overwrite and path.name not in files:
-            path.unlink()
-    return stored
+        document, chain = fit_document(fit, settings, inputs), fit.chain
+        files: Files = {**chain_files(chain, joined=True), **arviz_file(chain), REPORT: fit_report(fit, document)}
+        return write_result(out, document, files, overwrite, stored_chains(out))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from urfeld.app.config import agreed
-from urfeld.app.output import REPORT, is_finished_table, origin_notes, require_free, write_files
+from urfeld.app.output import REPORT, claimed, is_finished_table, origin_notes, require_free, write_files
 from urfeld.errors import InputError, require_choice, require_positive
 from urfeld.io.catalogues import open_catalogue
 from urfeld.io.describe import holds_a_mesh
@@ -156,7 +156,14 @@ def run_measure(
     With `resume`, a finished run of the same options and files is left as it is, and None is returned.
     """
     out, given = Path(out), [each if isinstance(each, InputFile) else InputFile(each) for each in (file, cross) if each]
-    require_free(out, overwrite or resume, (POWER, BISPECTRUM, REPORT))
+    with claimed(out):
+        return _measure_into(out, given, options, overwrite, resume, track)
+
+
+def _measure_into(
+    out: Path, given: list[InputFile], options: MeasureOptions, overwrite: bool, resume: bool, track: Track
+) -> Measurement | None:
+    require_free(out, overwrite or (resume and (out / POWER).exists()), (POWER, BISPECTRUM, REPORT))
     support_of(options.window)
     require_positive("1 + redshift", 1 + (options.redshift or 0))
     if options.line_of_sight is not None:
@@ -189,7 +196,6 @@ def run_measure(
     written = {REPORT: measure_report(found, [Path(each.path).name for each in given], lines[0], origin)}
     if found.bispectrum:
         written[BISPECTRUM] = bispectrum_text(found.bispectrum, sample_facts(found.power, found.redshift), lines)
-    write_files(out, written | {POWER: power_text(found.power, found.redshift, lines)}, overwrite or resume)
-    if overwrite and not found.bispectrum:
-        (out / BISPECTRUM).unlink(missing_ok=True)  # it would pass for this run's
+    written[POWER] = power_text(found.power, found.redshift, lines)
+    write_files(out, written, overwrite, [out / BISPECTRUM])  # an earlier one would pass for this run's
     return found

@@ -38,6 +38,10 @@ def own_files(out: Path) -> tuple[list[Path], list[Path]]:
     return [out / name for name in (RESULT, REPORT) if out / name in paths] + derived, simulated
 
 
+def all_own_files(out: Path) -> list[Path]:
+    return [path for paths in own_files(out) for path in paths]
+
+
 def from_other_settings(simulated: list[Path], settings: dict[str, Any]) -> Path | None:
     """The first such file. A checkpoint belongs to the initial field beside it."""
     stored = (path for path in simulated if not path.name.startswith("checkpoint"))

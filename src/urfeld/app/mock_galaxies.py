@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,8 +62,8 @@ def occupy(
     return found, {"hod": asdict(hod), "b1": float(bias[found.host].mean()), "satellite_fraction": satellites}
 
 
-def write_galaxies(run: Run, found: Galaxies, hod: dict[str, float], settings: dict[str, Any]) -> None:
+def write_galaxies(run: Run, found: Galaxies, hod: dict[str, float], settings: dict[str, Any], path: Path) -> None:
     galaxies, redshift = found.catalogue, halo_redshift(found.catalogue)
     arrays = {"position": galaxies.positions, "velocity": galaxies.velocities, "mass": galaxies.mass}
     arrays |= {"host": found.host, "is_central": found.is_central.astype(np.uint8)}
-    run.write(run.path("galaxies", redshift), arrays, galaxies.box, redshift, settings=settings, **hod)
+    run.write(path, arrays, galaxies.box, redshift, settings=settings, **hod)

@@ -3,17 +3,19 @@
 import json
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from urfeld.app.config import load_config
+from urfeld.app.long_run import claimed_by_lead, put_in_place, working_folder
 from urfeld.app.mock_checkpoint import remove_checkpoint
 from urfeld.app.mock_config import MockConfig
-from urfeld.app.mock_folder import CONFIG_MARK, INITIAL, from_other_settings, own_files
+from urfeld.app.mock_folder import CONFIG_MARK, INITIAL, all_own_files, from_other_settings, own_files
 from urfeld.app.mock_galaxies import occupy, require_enough_halos, write_galaxies
 from urfeld.app.mock_report import Epoch, mock_report
 from urfeld.app.mock_stages import Run, bias_tracers, require_room, simulate
-from urfeld.app.output import REPORT, finished_result, input_hashes, origin_notes, require_free, write_result
+from urfeld.app.output import REPORT, finished_result, input_hashes, origin_notes, write_result
 from urfeld.bias.model import FREE_FIELD_CUTOFF, ForwardModel
 from urfeld.cosmology.growth import growth_factor, growth_rate
 from urfeld.errors import InputError
@@ -31,7 +33,6 @@ from urfeld.mesh.hosts import by_lead, devices_in_use, is_lead
 from urfeld.mesh.slabs import sharded
 from urfeld.mocks.calibration import halo_bias
 from urfeld.progress import Track, silent
-from urfeld.store.atomic import PARTIAL
 
 _FEWEST_HALOS = 50
 _MEASURED_K = 0.6  # h/Mpc
@@ -194,6 +195,13 @@ def run_mock(
         _require_possible(config)
     except InputError as error:
         raise InputError(f"{config_file}: {error}") from error
+    with claimed_by_lead(out):
+        return _mock_into(out, config_file, config, overwrite, resume, track)
+
+
+def _mock_into(
+    out: Path, config_file: str | Path, config: MockConfig, overwrite: bool, resume: bool, track: Track
+) -> dict[str, Any]:
     sources = {
         "initial": config.initial.file,
         "halos": config.halos.file,
@@ -202,17 +210,11 @@ def run_mock(
     settings, inputs = config.settings(), input_hashes(sources)
     record = settings | {"inputs": inputs}
     of_simulation = {key: value for key, value in record.items() if key != "galaxies"}
-    require_free(out, overwrite or resume)
-    derived, simulated = own_files(out)
-    if derived + simulated and not (overwrite or resume):
-        raise InputError(
-            f"{out} holds an unfinished mock. Pass --resume to go on with it, or --overwrite to replace it."
-        )
-    if clash := {path.resolve() for path in sources.values() if path} & {
-        path.resolve() for path in derived + simulated
-    }:
-        raise InputError(f"{clash.pop()} is an input, and would be replaced. Choose another --out.")
-    if resume and not overwrite and (document := _finished(out, settings, inputs)):
+    afresh = overwrite and not (resume and from_other_settings(own_files(out)[1], of_simulation) is None)
+    work = working_folder(out, all_own_files, sources.values(), afresh=afresh, may_change=overwrite or resume)
+    derived, simulated = own_files(work)
+    if resume and not overwrite and (document := _finished(work, settings, inputs)):
+        by_lead(lambda: put_in_place(work, out, all_own_files))
         return document
     other = from_other_settings(simulated, of_simulation)
     if other and not overwrite:
@@ -224,14 +226,14 @@ def run_mock(
     warnings: list[str] = []
     cosmology, given = config.cosmology.build(), _given_halos(config)
     outdated = derived + simulated if other or not resume else []
-    run = Run(config, out, cosmology, config.cosmology.power_today(), of_simulation, track, outdated)
+    run = Run(config, work, cosmology, config.cosmology.power_today(), of_simulation, track, outdated)
     farthest = ForwardModel(line_of_sight=config.tracers.line_of_sight if config.tracers else None).farthest(1.0)
     with sharded(halo_for(run.power, farthest * growth_factor(cosmology, config.redshifts[-1]))):
         if config.kind == "n-body":
             simulate(run, warnings)
         elif config.kind == "bias":
             bias_tracers(run, warnings)
-    by_lead(lambda: remove_checkpoint(out))
+    by_lead(lambda: remove_checkpoint(work))
     if not is_lead():
         return {}
     redshifts = [given.redshift or 0.0] if given else config.redshifts
@@ -241,12 +243,13 @@ def run_mock(
         kept = " If only [galaxies] changes, --resume keeps the simulation." * (config.kind == "n-body")
         raise InputError(f"{config_file}: {error}{kept}") from error
 
-    files = {name: text for epoch in epochs for name, text in _analyses(run, epoch, record, warnings).items()}
-    run.outdated.extend(derived)
-    run.remove_outdated()
+    files: dict[str, Any] = {}
     for epoch in epochs:
+        files |= _analyses(run, epoch, record, warnings)
         if epoch.galaxies:
-            write_galaxies(run, epoch.galaxies, epoch.truth["galaxies"]["hod"], record)
+            write = partial(write_galaxies, run, epoch.galaxies, epoch.truth["galaxies"]["hod"], record)
+            files[run.path("galaxies", epoch.redshift).name] = write
+    run.remove_outdated()
     document = {
         "format": FORMAT,
         "command": "mock",
@@ -260,13 +263,13 @@ def run_mock(
         },
         "diagnostics": devices_in_use(),
         "outputs": [epoch.truth for epoch in epochs],
-        "files": sorted([*files, *(path.name for paths in own_files(out) for path in paths)]),
+        "files": sorted([*files, *(path.name for path in own_files(work)[1])]),
         "warnings": list(dict.fromkeys(warnings)),
         "settings": settings,
         "seeds": {name: settings[name]["seed"] for name in ("initial", "galaxies") if name in settings},
         "inputs": inputs,
         "versions": versions("jax", "numba"),
     }
-    for leftover in out.glob(PARTIAL):
-        leftover.unlink(missing_ok=True)
-    return write_result(out, document, files | {REPORT: mock_report(epochs, run, document)}, overwrite or resume)
+    result = write_result(work, document, files | {REPORT: mock_report(epochs, run, document)}, True, derived)
+    put_in_place(work, out, all_own_files)
+    return result

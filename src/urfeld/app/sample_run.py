@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ import numpy as np
 
 from urfeld.app.config import load_config
 from urfeld.app.field_run import opened_tracers, read_section, tracer_files, tracer_samples
-from urfeld.app.output import REPORT, RESULT, finished_result, input_hashes, require_free, write_result
+from urfeld.app.long_run import claimed_by_lead, put_in_place, remove, result_to_resume, working_folder
+from urfeld.app.output import REPORT, RESULT, input_hashes, write_result
 from urfeld.app.sample_config import SampleConfig
 from urfeld.errors import InputError
 from urfeld.field.free.problem import sampled_model
@@ -22,7 +24,6 @@ from urfeld.io.writers import arviz_file, chain_files, stored_chains
 from urfeld.mesh.field import MeshField
 from urfeld.mesh.hosts import by_lead, is_lead
 from urfeld.progress import Track, silent
-from urfeld.store.atomic import PARTIAL
 from urfeld.store.checkpoints import checkpoints_in
 
 FIELDS, FIELDS_FORMAT = "fields.h5", "urfeld-fields/1"
@@ -64,13 +65,9 @@ def _store(
     if not is_lead():
         return document
     files: dict[str, Any] = {REPORT: sample_report(found, document)}
-    out.mkdir(parents=True, exist_ok=True)
-    (out / RESULT).unlink(missing_ok=True)  # that of a shorter run must not vouch for the new files
-    write_arrays(out / FIELDS, found.fields, settings, **facts)
+    files[FIELDS] = lambda path: write_arrays(path, found.fields, settings, **facts)
     if isinstance(found, FieldPosterior):
         files |= chain_files(found.chain) | arviz_file(found.chain)
-    for leftover in out.glob(PARTIAL):
-        leftover.unlink(missing_ok=True)
     return write_result(out, document, files, overwrite=True)
 
 
@@ -88,36 +85,33 @@ def run_sample(
     With `resume`, the chains go on from their checkpoint. `sampler.ess` and `sampler.max_gradients` may have changed.
     """
     config, out = load_config(Path(config_file), SampleConfig, overrides), Path(out)
+    with claimed_by_lead(out):
+        return _sample_into(out, config, overwrite, resume, track)
+
+
+def _sample_into(out: Path, config: SampleConfig, overwrite: bool, resume: bool, track: Track) -> dict[str, Any]:
     config, file = opened_tracers(config)
     config = _with_stated_noise(config) if isinstance(file, MeshField) else config
     assert file.box and file.redshift is not None
     settings, is_map, every = _settings(config, file.box), config.sampler.name == "map", config.sampler.fields_every
     sources = tracer_files(config.tracers, file) | {"linear_power": config.cosmology.linear_power}
     sources |= {"initial": config.initial and config.initial.file}
-    inputs, earlier = input_hashes(sources), _earlier_files(out)
-    require_free(out, overwrite or resume)
-    if earlier and not (overwrite or resume):
-        raise InputError(f"{earlier[0]} exists. Pass --resume to go on with its run, or --overwrite to replace it.")
-    if clash := {path.resolve() for path in sources.values() if path} & {path.resolve() for path in earlier}:
-        raise InputError(f"{clash.pop()} is an input, and would be replaced. Choose another --out.")
+    work = working_folder(out, _earlier_files, sources.values(), afresh=overwrite, may_change=overwrite or resume)
+    inputs, earlier = input_hashes(sources), _earlier_files(work)
     if earlier and not overwrite:
-        of_another = (out / RESULT).exists() and read_result(out).get("command") != "sample"
-        if is_map or of_another or not checkpoints_in(out):
-            if document := finished_result(out, settings, inputs):
-                return document
-            raise InputError(f"{earlier[0]} is not of a run that can be resumed. Pass --overwrite to replace it.")
-    outdated = earlier if overwrite else []
+        of_another = (work / RESULT).exists() and read_result(work).get("command") != "sample"
+        if is_map or of_another or not checkpoints_in(work):
+            result = result_to_resume(earlier, settings, inputs)
+            by_lead(lambda: put_in_place(work, out, _earlier_files))
+            return result
+    remove_outdated = partial(remove, earlier if overwrite else [])
     facts = {"format": FIELDS_FORMAT, "BoxSize": file.box, "tracer_redshift": file.redshift}
 
     def on_fields(number: int, fields: np.ndarray) -> None:
         if every and number % every == 0:
             names = [f"{name}_{chain + 1}" for chain in range(len(fields)) for name in ("initial", "evolved")]
             arrays = dict(zip(names, np.concatenate(fields), strict=True))
-            write_arrays(out / f"fields-{number:06}.h5", arrays, settings, **facts)
-
-    def remove_outdated() -> None:
-        while outdated:
-            outdated.pop(0).unlink(missing_ok=True)
+            write_arrays(work / f"fields-{number:06}.h5", arrays, settings, **facts)
 
     (tracers,) = tracer_samples(config, config.tracers, file)
     given: dict[str, Any] = {
@@ -136,6 +130,9 @@ def run_sample(
         by_lead(remove_outdated)
     else:
         found = sample_field(
-            tracers, cosmology, checkpoints=out, on_fields=on_fields, on_start=remove_outdated, **given
+            tracers, cosmology, checkpoints=work, on_fields=on_fields, on_start=remove_outdated, **given
         )
-    return _store(found, out, settings, inputs, facts)
+    result = _store(found, work, settings, inputs, facts)
+    if is_lead():
+        put_in_place(work, out, _earlier_files)
+    return result

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, StrictInt, StrictStr
 
 from urfeld.app.config import CosmologySection, File, Multipoles, Number, Section, load_config
-from urfeld.app.output import REPORT, input_hashes, is_finished_table, origin_notes, require_free, write_files
+from urfeld.app.output import REPORT, claimed, input_hashes, is_finished_table, origin_notes, require_free, write_files
 from urfeld.app.theory_report import theory_report
 from urfeld.cosmology.linear import LinearPower, linear_power, with_primordial_amplitude
 from urfeld.errors import InputError, naming, require_choice
@@ -159,7 +159,14 @@ def run_theory(
     With `resume`, a table from the same settings is left as it is.
     """
     config, out = load_config(Path(config_file), TheoryConfig, overrides), Path(out)
-    require_free(out, overwrite or resume, (TABLE, REPORT))
+    with claimed(out):
+        return _tabulate(config_file, config, out, overwrite, resume)
+
+
+def _tabulate(
+    config_file: str | Path, config: TheoryConfig, out: Path, overwrite: bool, resume: bool
+) -> dict[str, np.ndarray]:
+    require_free(out, overwrite or (resume and (out / TABLE).exists()), (TABLE, REPORT))
     with naming(config_file):
         table, power = _compute(config)
     data = config.data
@@ -175,5 +182,5 @@ def run_theory(
     summary = f"{what} at z = {data.redshift:g}; {noise}. k is in h/Mpc, and P in (Mpc/h)^3."
     notes = [summary, _OF_MULTIPOLES if data.multipoles else _TERMS[config.model.name] + _NOISE, *origin_notes(record)]
     report = theory_report(table, power, config.cosmology.build(), summary, record)
-    write_files(out, {REPORT: report, TABLE: table_text("urfeld-theory/1", notes, table)}, overwrite or resume)
+    write_files(out, {REPORT: report, TABLE: table_text("urfeld-theory/1", notes, table)}, overwrite)
     return table

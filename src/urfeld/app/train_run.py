@@ -10,14 +10,14 @@ import numpy as np
 from pydantic import Field, StrictInt
 
 from urfeld.app.config import Number, Section, load_config
-from urfeld.app.output import RESULT, finished_result, require_free, write_result
-from urfeld.errors import InputError
+from urfeld.app.long_run import put_in_place, remove, result_to_resume, working_folder
+from urfeld.app.output import RESULT, claimed, finished_result, write_result
 from urfeld.io.results import FORMAT, versions
 from urfeld.progress import Track, silent
 from urfeld.spectrum.hybrid.checks import table_4_errors
 from urfeld.spectrum.hybrid.design import Training
+from urfeld.spectrum.hybrid.emulator import HybridEmulator
 from urfeld.spectrum.hybrid.training import train_emulator
-from urfeld.store.atomic import write_atomically
 from urfeld.store.checkpoints import checkpoints_in
 
 EMULATOR = "emulator.npz"
@@ -37,6 +37,19 @@ class TrainConfig(Section):
     training: TrainingSection = TrainingSection()
 
 
+def _own_files(folder: Path) -> list[Path]:
+    return [folder / name for name in (RESULT, EMULATOR) if (folder / name).exists()] + checkpoints_in(folder)
+
+
+def _document(emulator: HybridEmulator, training: Training, settings: dict[str, Any]) -> dict[str, Any]:
+    error = float(np.sqrt(np.mean([np.mean(errors**2) for errors in table_4_errors(emulator, training.k_max)])))
+    warning = f"P_gg is off by {error:.2%} rms in the held-out runs. Raise training.particles and training.pairs."
+    document = {"format": FORMAT, "command": "train", "converged": True, "parameters": {}}
+    document |= {"metrics": {"held_out_error": error}, "diagnostics": {"terms": len(emulator.series.degrees)}}
+    document |= {"warnings": [warning] * (error > _USUAL_ERROR), "settings": settings, "inputs": {}}
+    return document | {"seeds": {"training": training.seed}, "versions": versions("jax")}
+
+
 def run_train(
     config_file: str | Path | None,
     out: str | Path,
@@ -54,22 +67,15 @@ def run_train(
     training = Training(config.ranges, **config.training.model_dump(exclude_none=True))
     options = asdict(training)
     settings = {"ranges": {name: list(ends) for name, ends in options.pop("ranges").items()}, "training": options}
-    if resume and not overwrite and (document := finished_result(out, settings, {})) and (out / EMULATOR).exists():
-        return document
-    earlier = checkpoints_in(out)
-    require_free(out, overwrite or (resume and bool(earlier)), (RESULT, EMULATOR))
-    if earlier and not (overwrite or resume):
-        raise InputError(f"{earlier[0]} exists. Pass --resume to go on with its run, or --overwrite to replace it.")
-
-    def remove_outdated() -> None:
-        for path in (out / RESULT, *earlier) if overwrite else ():
-            path.unlink(missing_ok=True)
-
-    emulator = train_emulator(training, checkpoints=out, on_start=remove_outdated, track=track)
-    write_atomically({out / EMULATOR: emulator.to_bytes()})
-    error = float(np.sqrt(np.mean([np.mean(errors**2) for errors in table_4_errors(emulator, training.k_max)])))
-    warning = f"P_gg is off by {error:.2%} rms in the held-out runs. Raise training.particles and training.pairs."
-    document = {"format": FORMAT, "command": "train", "converged": True, "parameters": {}}
-    document |= {"metrics": {"held_out_error": error}, "diagnostics": {"terms": len(emulator.series.degrees)}}
-    document |= {"warnings": [warning] * (error > _USUAL_ERROR), "settings": settings, "inputs": {}}
-    return write_result(out, document | {"seeds": {"training": training.seed}, "versions": versions("jax")}, {}, True)
+    with claimed(out):
+        work = working_folder(out, _own_files, (), afresh=overwrite, may_change=overwrite or resume)
+        earlier = _own_files(work)
+        is_finished = not overwrite and finished_result(work, settings, {})
+        if not overwrite and work / EMULATOR in earlier and (is_finished or not checkpoints_in(work)):
+            result = result_to_resume(earlier, settings, {})
+        else:
+            outdated = earlier if overwrite else []
+            emulator = train_emulator(training, checkpoints=work, on_start=lambda: remove(outdated), track=track)
+            result = write_result(work, _document(emulator, training, settings), {EMULATOR: emulator.to_bytes()}, True)
+        put_in_place(work, out, _own_files)
+    return result

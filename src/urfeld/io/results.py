@@ -140,7 +140,8 @@ class Result(dict[str, Any]):
 
 def read_result(path: str | Path) -> Result:
     """A stored result, from its file or its folder."""
-    path = Path(path) / "result.json" if Path(path).is_dir() else Path(path)
+    if (path := Path(path)).is_dir() and not (path := path / "result.json").exists():
+        raise InputError(f"{path.parent} holds no result.json. If its run was interrupted, start it with --resume.")
     with reading(path):
         document = json.loads(path.read_bytes())
         found = document.get("format") if isinstance(document, dict) else None

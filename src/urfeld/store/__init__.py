@@ -1,1 +1,1 @@
-"""Atomic, versioned files and the content cache."""
+"""Atomic, versioned files, locks and the content cache."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from urfeld.app.output import REPORT, RESULT, require_free, write_files, write_result
+from urfeld.app.output import REPORT, RESULT, claimed, require_free, tidy, write_files, write_result
 from urfeld.app.scan.config import Case, Scan, load_scan
 from urfeld.app.scan.jobs import Inputs, identity, job, kept_result
 from urfeld.app.scan.table import Row, csv_text, failed_row, rows_of
@@ -125,6 +125,23 @@ def run_scan(
     scan, out = load_scan(Path(config_file), overrides), Path(out)
     if workers is not None and not 1 <= workers <= 4 * thread_count():
         raise InputError(f"--workers is {workers}, on {thread_count()} cores. Give from 1 to {4 * thread_count()}.")
+    with claimed(out):
+        for interrupted in {path.parent for path in out.glob(f"{FITS}/*/.*")}:
+            tidy(interrupted)
+        return _scan_into(out, config_file, scan, studies, workers, cluster, overwrite, resume, track)
+
+
+def _scan_into(
+    out: Path,
+    config_file: str | Path,
+    scan: Scan,
+    studies: Sequence[str],
+    workers: int | None,
+    cluster: str | None,
+    overwrite: bool,
+    resume: bool,
+    track: Track,
+) -> dict[str, Any]:
     inputs = Inputs(scan.command)
     with naming(config_file):
         cases = scan.chosen_cases(studies)
@@ -153,6 +170,7 @@ def run_scan(
         from urfeld.app.scan.report import scan_report
 
         report = scan_report(scan, rows, document, out / FITS, local, track)
+    result = write_result(out, document, {TABLE: csv_text(rows), REPORT: report}, overwrite=True)
     for name in errors.keys() & missing if overwrite else ():
         shutil.rmtree(out / FITS / name, ignore_errors=True)  # a later --resume must not bring the old fit back
-    return write_result(out, document, {TABLE: csv_text(rows), REPORT: report}, overwrite=True)
+    return result
