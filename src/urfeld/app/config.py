@@ -236,7 +236,10 @@ def read_table(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
         try:
             table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except tomllib.TOMLDecodeError as error:
-            raise InputError(f"it is not valid TOML: {error}. Strings need quotes, and decimals a point.") from error
+            raise InputError(
+                f"it is not valid TOML: {error}. Strings need straight quotes, decimals a point, and paths forward "
+                "slashes. Pasted text may hold no-break spaces; type that line again."
+            ) from error
         for assignment in overrides:
             apply_override(table, assignment)
     return table

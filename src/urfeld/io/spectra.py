@@ -198,7 +198,7 @@ def _is_power_i4(path: Path, text: TextTable) -> bool:
 def _with_pylians_bins(file: SpectrumFile) -> SpectrumFile:
     """Pylians lists the mean k of the bins from n to n + 1 fundamentals, which gives the box away."""
     k, means = file.table["k"][:8], Bins.even(2 * np.pi, 8, start=1).mean_k
-    if len(k) < 8 or not k[0] > 0 or not np.allclose(k / k[0], means / means[0], 2e-5):
+    if len(k) < 8 or not 0 < k[0] < np.inf or not np.allclose(k / k[0], means / means[0], 2e-5):
         return file
     box = float(f"{2 * np.pi * np.mean(means / k):.5g}")
     bins = Bins.even(box, len(file.table["k"]), start=1)
@@ -207,7 +207,7 @@ def _with_pylians_bins(file: SpectrumFile) -> SpectrumFile:
 
 def class_redshift(text: TextTable) -> float | None:
     """What the header of CLASS says, which also counts the rows."""
-    header = "\n".join(text.preamble)
+    header = " ".join(" ".join(text.preamble).split())
     stated = re.search(r"number of wavenumbers equal to (\d+)", header)
     if stated and (rows := len(text.columns([0])[0])) != int(stated[1]):
         raise InputError(f"its header counts {stated[1]} rows, and it has {rows}. Write or copy it again.")
@@ -307,7 +307,7 @@ def read_matrix(path: Path) -> np.ndarray:
         if format_of(path) == "npy":
             matrix = open_npy(path)
         else:
-            table = read_text(path)
+            table = read_text(path, or_column=True)
             matrix = np.array(table.columns(list(range(table.width)))).T
         if matrix.dtype.kind not in "fiu":
             raise InputError(f"it holds {matrix.dtype} values. Save real numbers alone.")

@@ -148,8 +148,11 @@ class TextTable:
         return None
 
 
-def read_text(path: Path, skip: int = 0) -> TextTable:
-    """Find the first row of numbers after `skip` lines, and the separator: semicolons, bars, commas, tabs or spaces."""
+def read_text(path: Path, skip: int = 0, *, or_column: bool = False) -> TextTable:
+    """Find the first row of numbers after `skip` lines, and the separator: semicolons, bars, commas, tabs or spaces.
+
+    A lone number may be a count or a title, so it is a row only with `or_column`, and where no line has more.
+    """
     with path.open(encoding="utf-8-sig") as stream:
         text = _SPREADSHEET_ERROR.sub(r"\1", stream.read(2**21))  # or they would pass for comments
     preamble: list[str] = []
@@ -166,6 +169,10 @@ def read_text(path: Path, skip: int = 0) -> TextTable:
                     preamble.pop()  # to be refused by name, not dropped as a title
                 return TextTable(path, preamble, delimiter, fields)
         preamble.append(line.rstrip("\n"))
+    for number, line in enumerate(preamble if or_column else ()):
+        if len(fields := _split(line.partition("#")[0], None)) == 1 and _NUMBER.fullmatch(fields[0]):
+            return TextTable(path, preamble[:number], None, fields)
     raise InputError(
-        "it has no rows of numbers. Give a table whose columns are separated by spaces, commas or semicolons."
+        "it has no rows of numbers. Give a table of two or more columns, separated by spaces, commas or semicolons, "
+        "and with no thousands separators."
     )
