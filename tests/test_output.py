@@ -1,12 +1,15 @@
 """The output folder under kills, a full disk and a second run. validation/stress.py does this to every command."""
 
+import contextlib
 import errno
+import io
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import portalocker
 import pytest
 
@@ -14,6 +17,7 @@ from urfeld import InputError, hybrid_emulator, read_result
 from urfeld.app import train_run
 from urfeld.app.long_run import put_in_place, working_folder
 from urfeld.app.output import REPLACEMENT, RESULT, claimed, write_files
+from urfeld.io import mocks
 
 STORED = Path(__file__).parent / "stored/0.4.0"
 OLD = {"chain_1.txt": b"old", "chain_2.txt": b"old", "notes.txt": b"mine", RESULT: b"old"}
@@ -81,6 +85,31 @@ def test_a_full_disk_leaves_the_old_run_alone(tmp_path):
     with pytest.raises(OSError, match="No space"):
         write_files(tmp_path, NEW | {"z.h5": too_large}, True, own_files(tmp_path))
     assert files(tmp_path) == OLD and len(list(tmp_path.iterdir())) == len(OLD)
+
+
+def test_no_failed_write_of_a_mocks_file_goes_unnoticed(tmp_path, monkeypatch):
+    """The disk is full for one write only, as when another job frees space."""
+
+    class Stream(io.BytesIO):
+        writes = 0
+
+        def write(self, content):
+            self.writes += 1
+            if self.writes == failing:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return super().write(content)
+
+    def write():
+        monkeypatch.setattr(mocks, "appearing_whole", lambda _: contextlib.nullcontext(stream))
+        mocks.write_arrays(tmp_path / "a.h5", {"a": np.ones((16, 16, 16)), "b": np.ones(5), "c": np.ones(0)}, {})
+
+    failing, stream = 0, Stream()
+    write()
+    assert stream.writes > 2
+    for failing in range(1, stream.writes + 1):  # noqa: B007
+        stream = Stream()
+        with pytest.raises(OSError, match="No space"):
+            write()
 
 
 def test_an_interrupted_overwrite_spares_the_finished_run_and_resumes(tmp_path, monkeypatch):

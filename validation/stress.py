@@ -67,7 +67,7 @@ PAST_LIMITS = {
         f"model={{gravity='pm',steps={BILLION}}}", f"estimator.bootstrap={BILLION}", "likelihood.noise_order=6",
         f"model.cutoff={[0.1 + i / 1e4 for i in range(201)]}", "tracers.box=1e12", "tracers.redshift=1e9",
         "tracers.others=[" + "{file='big/tracers_z1.h5'}," * 8 + "]", "tracers.mask='huge.h5'",
-        "initial.file='huge.h5'", "parameters.alpha={uniform=[0.1,1e9]}", "parameters.omega_c={uniform=[1e-9,1e9]}",
+        "initial.file='huge.h5'", "parameters.omega_c={uniform=[1e-9,1e9]}",
         "parameters.bao_scale={uniform=[1e-6,1e6]}",
     ],
     "sample": [

@@ -67,6 +67,5 @@ def require_memory(size: float, what: str, remedy: str) -> None:
     """Refuse a job of `size` bytes that would not fit, before anything is allocated."""
     usable = usable_memory()
     if size > usable:
-        raise InputError(
-            f"{what} needs about {size / 1e9:,.1f} GB of memory and {usable / 1e9:,.1f} GB is free. {remedy}"
-        )
+        needed = f"{size / 1e9:,.1f}" if size < 1e15 else f"{size / 1e9:.1e}"
+        raise InputError(f"{what} needs about {needed} GB of memory and {usable / 1e9:,.1f} GB is free. {remedy}")

@@ -35,6 +35,7 @@ from urfeld.mocks.calibration import halo_bias
 from urfeld.progress import Track, silent
 
 _FEWEST_HALOS = 50
+_BOXES = (1, 20_000)  # Mpc/h, for a simulation; a larger one was meant in kpc/h
 _MEASURED_K = 0.6  # h/Mpc
 _FITTED_K = (0.2, 0.4)  # h/Mpc: the usual cut, and the most that a small box is given
 _FEWEST_BINS, _FEWEST_FUNDAMENTALS = 9, 3  # for a fit to the spectrum, and below the cutoff of one to the field
@@ -160,6 +161,8 @@ def _require_possible(config: MockConfig) -> None:
         config.galaxies.hod()
         config.galaxies.targets(config.mock.redshifts or [0.0], 0)
     if config.kind == "n-body":
+        if not _BOXES[0] <= (config.mock.box or 0) <= _BOXES[1]:
+            raise InputError(f"mock.box is {config.mock.box:g}. Give it in Mpc/h, from {_BOXES[0]} to {_BOXES[1]:,}.")
         config.gravity.stepping().growths(cosmology, config.redshifts)
         require_room(config)
         require_enough_halos(config)

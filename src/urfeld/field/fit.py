@@ -50,10 +50,11 @@ def _require_feasible(
         raise InputError(
             f"{matter.name} has no particles to carry Lagrangian operators. Use the Eulerian basis with it."
         )
+    grids = model.grids(box)
     for field in (initial, matter):
         if field:
             field.require_modes(model.cutoff)
-    grids, half_modes = model.grids(box), 2 / 3 * math.pi * (model.k_limit * box / (2 * math.pi)) ** 3
+    half_modes = 2 / 3 * math.pi * (model.k_limit * box / (2 * math.pi)) ** 3
     series = 56 * (DEGREES[1] + 1) * len(model.fields) * half_modes
     points = max(len(sample) if isinstance(sample, Catalogue) else 0 for sample in samples)
     resampling = bool(options.bootstrap and points) * RESAMPLES_PER_PASS * (20 * points + 16 * grids.mesh.n**3)

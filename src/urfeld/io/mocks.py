@@ -17,8 +17,9 @@ FORMAT = "urfeld-mock/1"
 
 def write_arrays(path: Path, arrays: Mapping[str, Any], settings: Mapping[str, Any], **facts: Any) -> None:
     """Each array gets a checksum, so that damage shows when it is read."""
-    # Through a Python file, whose errors arrive as OSError and leave HDF5 able to close.
-    with appearing_whole(path) as stream, h5py.File(stream, "w") as file:
+    # Through a Python file, whose errors arrive as OSError and leave HDF5 able to close. With no chunk cache,
+    # which would be written when a dataset is dropped, where h5py only prints an error.
+    with appearing_whole(path) as stream, h5py.File(stream, "w", rdcc_nbytes=0) as file:
         file.attrs.update({"format": FORMAT, "settings": json.dumps(settings), **facts})
         for name, values in arrays.items():
             if values is not None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from urfeld.errors import InputError
-from urfeld.machine import require_memory
+from urfeld.machine import require_memory, usable_memory
 from urfeld.measure.catalogue import Catalogue
 from urfeld.measure.points import Points, PointStream
 from urfeld.mesh.field import MeshField
@@ -84,10 +84,9 @@ def require_room(sources: list[Source], grid: Grid, interlace: bool) -> None:
 
     if grid.n > LARGEST_MESH or grid.n < 4:
         raise InputError(f"a mesh of {grid.n}^3 cells cannot be used. Give one from 4 to {LARGEST_MESH}.")
-    half = grid.n // 4 * 2
-    require_memory(
-        size(grid.n), f"a mesh of {grid.n}^3", f"Use a smaller one: {half}^3 needs {size(half) / 1e9:,.1f} GB."
-    )
+    usable = usable_memory()
+    fitting = max((n for n in range(64, grid.n, 64) if size(n) < usable), default=32)
+    require_memory(size(grid.n), f"a mesh of {grid.n}^3", f"Use a smaller one, such as {fitting}^3.")
 
 
 def density_of(source: Source, grid: Grid, window: str, interlace: bool, weight_power: int = 1) -> Density:

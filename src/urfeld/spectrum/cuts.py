@@ -111,7 +111,7 @@ def _kept(what: str, length: int, layout: Sequence[str], names: list[str], size:
 
 
 def cut_window(window: Window, layout: Sequence[str], names: list[str], size: int, rows: np.ndarray) -> Window:
-    matrix, k = np.asarray(window.matrix, float), np.asarray(window.k, float)
+    matrix, k = np.asarray(window.matrix), np.asarray(window.k, float)
     for name in window.multipoles:
         require_choice("multipole of the window", name, MULTIPOLES)
     if k.ndim != 1 or matrix.ndim != 2 or matrix.shape[1] != len(window.multipoles) * len(k):
@@ -120,6 +120,7 @@ def cut_window(window: Window, layout: Sequence[str], names: list[str], size: in
             f"{', '.join(window.multipoles)}; check that it is not transposed."
         )
     matrix = matrix[_kept("window", len(matrix), layout, names, size, rows)].reshape(-1, len(window.multipoles), len(k))
+    matrix = matrix.astype(float)  # only now, since the whole may not fit in memory
     reached = matrix.any(axis=(0, 1))
     if not (
         np.isfinite(matrix).all()
@@ -133,11 +134,11 @@ def cut_window(window: Window, layout: Sequence[str], names: list[str], size: in
 
 
 def cut_covariance(covariance: Any, layout: Sequence[str], names: list[str], size: int, rows: np.ndarray) -> np.ndarray:
-    matrix = np.asarray(covariance, float)
+    matrix = np.asarray(covariance)
     if matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
         raise InputError(f"the covariance has shape {matrix.shape}. Give a square matrix.")
     kept = _kept("covariance", len(matrix), layout, names, size, rows)
-    matrix = matrix[np.ix_(kept, kept)]
+    matrix = matrix[np.ix_(kept, kept)].astype(float)
     variances = np.diag(matrix)
     if not np.isfinite(matrix).all():
         raise InputError("the covariance holds NaN or infinity within the cuts. Repair it, or cut those bins off.")

@@ -43,6 +43,8 @@ def cached_arrays(
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically({path: content.getvalue()})
+        for partial in path.parent.glob(f".{path.name}.*"):  # of a killed run, or of one that need not finish it now
+            partial.unlink()
     return arrays
 
 

@@ -1,9 +1,11 @@
 """Making an emulator: the runs, each kept in a checkpoint as it ends, and then their distillation."""
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
+from urfeld.errors import InputError
 from urfeld.machine import require_memory
 from urfeld.progress import Track, silent
 from urfeld.spectrum.hybrid.advected import BYTES_PER_PARTICLE
@@ -28,6 +30,8 @@ def train_emulator(
     training, folder = training or Training(), Path(checkpoints) if checkpoints else None
     require_memory(BYTES_PER_PARTICLE * training.particles**3, f"{training.particles}^3 particles", "Use fewer.")
     identity, design = asdict(training), design_of(training)
+    if training.reach * design.coarse[0].box < 2 * math.pi:
+        raise InputError(f"k_max = {training.k_max:g} leaves the smallest box no mode. Raise it, or the particles.")
     if on_start:
         on_start()
     done = (load_checkpoint(folder, identity)[0] if folder else None) or {}
