@@ -126,3 +126,14 @@ def test_the_manuals_commands_run_without_jax(tmp_path):
     for line in re.search(r"```sh\n(.*?)```", manual, re.DOTALL)[1].splitlines():
         subprocess.run([sys.executable, "-c", script, *shlex.split(line)[1:]], cwd=tmp_path, check=True)
     assert urfeld.read_spectrum(tmp_path / "spectrum/power.txt").box == 1000
+
+
+@pytest.mark.parametrize("axis", [None, "x", "z"])
+def test_redshift_space_is_recognised_where_it_is_not_stated(tmp_path, power, axis):
+    grid = urfeld.Grid(1000.0, 64)
+    spectrum, k = np.fft.fftn(urfeld.gaussian_field(power, grid)), np.fft.fftfreq(grid.n)
+    squares = dict(zip("xyz", np.meshgrid(k**2, k**2, k**2, indexing="ij"), strict=True))
+    kaiser = 1 + 0.25 * squares.get(axis, 0) / (sum(squares.values()) + 1e-30)
+    np.save(tmp_path / "mesh.npy", np.fft.ifftn(spectrum * kaiser).real / 10)
+    found = urfeld.run_measure(tmp_path / "mesh.npy", tmp_path / "out", urfeld.MeasureOptions(box=1000.0))
+    assert found.power.line_of_sight == urfeld.read_spectrum(tmp_path / "out/power.txt").line_of_sight == axis

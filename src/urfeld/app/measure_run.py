@@ -16,6 +16,7 @@ from urfeld.io.results import versions
 from urfeld.io.writers import bispectrum_text, power_text, sample_facts
 from urfeld.measure.bispectrum import Bispectrum, bispectrum_of, triangle_bins
 from urfeld.measure.density import Source, as_source, density_of, require_room
+from urfeld.measure.isotropy import apparent_line_of_sight
 from urfeld.measure.points import PointStream
 from urfeld.measure.power import PowerSpectrum, bins_on, power_of
 from urfeld.mesh.grid import Grid
@@ -132,6 +133,11 @@ def _measure(sources: list[Source], options: MeasureOptions, notes: list[str], t
     sources = [prepared(source) for source in track(sources, "Reading")]
     densities = [density_of(source, grid, options.window, options.interlace) for source in track(sources, "Assigning")]
     axis = axis or ("z" if options.redshift_space else None)
+    if axis is None and (axis := apparent_line_of_sight(densities[0], grid)):  # or a fit would take it for real space
+        notes = [
+            *notes,
+            f"The clustering is stronger along {axis}, as in redshift space, so that is the line of sight.",
+        ]
     power, subtract = power_of(densities, grid.n, bins, axis, options.subtract_shot_noise), options.subtract_shot_noise
     bispectrum = None
     if triangles:
