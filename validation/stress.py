@@ -45,6 +45,8 @@ tracers = { bias = { b1 = 1.2 }, nbar = 5e-4, noise = "poisson", cutoff = 0.1 }
 LINES = {
     **{name: f"{name} {name}.toml" for name in ("field", "sample", "mock", "train", "fit", "theory")},
     "tracers": "mock tracers.toml",
+    "quadrature": "theory theory.toml --set model.loops=quadrature",
+    "hybrid": "theory hybrid.toml",
     "scan": "scan scan.toml --workers 2 --set scan.data.k_max=[0.15,0.2]",
     "measure": "measure big/tracers_z1.h5",
 }
@@ -93,12 +95,15 @@ PAST_LIMITS = {
         "data.k_max=1e9", "data.k_max=2.5", "data.box=1e9", "data.box=1e300", "data.box=1e5", "data.box=1e-9",
         "data.bin_edges={start=1,step=1e-9}", "data.bin_edges={start=1,step=1e9}", "sampler.ess=1e12",
         "data.redshift=1e9", "parameters.h={uniform=[1e-3,1e3]}", "data.covariance='huge.npy'",
-        "data.file='many_bins.txt'",
+        "data={file='many_bins.txt',shot_noise='included'}",
+        "data.bispectrum={file='many_triangles.txt',k_max=0.2}", "model={name='hybrid',emulator='huge.npy'}",
     ],
     "theory": [
         f"data.k={{min=0.01,max=0.3,points={BILLION}}}", "data.k={min=0.01,max=0.3,step=1e-300}", "data.k=[1e9]",
         "data.k={min=0.01,max=0.3,points=100001}", "data.redshift=1e300", "parameters.b1=1e300",
     ],
+    "quadrature": ["data.k={min=0.01,max=0.3,points=5001}"],
+    "hybrid": ["data.k=[5.0]", "data.redshift=5", "cosmology.h=0.9"],
     "scan": [
         "scan={" + ",".join(f"parameters.{name}={list(range(count))}" for name, count in axes) + "}"
         for axes in ([("b2", 250), ("c0", 101)], [(name, 1000) for name in ("b1", "b2", "c0", "bG2")])
@@ -203,6 +208,11 @@ def inputs():
     folder = shutil.copytree(STORED, Path(scratch().name).resolve() / "inputs")
     (folder / "field.toml").write_text(FIELD)
     (folder / "tracers.toml").write_text(TRACERS)
+    (folder / "hybrid.toml").write_text(
+        (STORED / "theory.toml").read_text().replace("b1", "b1L") + "model.name='hybrid'"
+    )
+    triangles = (STORED.parent / "bispectrum-1.txt").read_text()
+    (folder / "many_triangles.txt").write_text(triangles + triangles.splitlines(keepends=True)[-1] * 4000)
     urfeld.run_mock(folder / "tracers.toml", folder / "big")
     with h5py.File(folder / "huge.h5", "w") as file:  # neither takes room on the disk
         file.create_dataset("delta", (4096,) * 3, "f4", chunks=True)
@@ -231,7 +241,6 @@ def limits(shared):
     for name, settings in PAST_LIMITS.items():
         for setting in settings:
             words, out = setting.split() if name == "measure" else ["--set", setting], inputs() / "refused"
-            words += ["--set", "data.shot_noise='included'"] * ("many_bins" in setting)
             run = Run(LINES[name], out, *words, prepare=cap_memory_and_time).wait()
             yield f"{name} {setting[:50]}: {run.status}, {run.last_line}", run.says(2) and not out.exists()
             shutil.rmtree(out, ignore_errors=True)
