@@ -13,6 +13,7 @@ from typing import Any
 
 from urfeld.errors import InputError, optional_module
 from urfeld.machine import thread_count
+from urfeld.store.programs import mend_entries
 
 Job = Callable[[], Any]
 Finished = Iterator[tuple[int, Any]]
@@ -26,6 +27,7 @@ def _start_worker(cores: list[int], parent: int) -> None:
     if cores:
         os.sched_setaffinity(0, cores)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what an interrupt means
+    mend_entries()
 
     def end_with_parent() -> None:
         while os.getppid() == parent:

@@ -38,7 +38,7 @@ from urfeld.app.summaries import (
     print_sample,
     print_scan,
 )
-from urfeld.app.terminal import BAD_INPUT, FAILED, among_hosts, conclude, progress_bars, run_on_devices
+from urfeld.app.terminal import BAD_INPUT, FAILED, among_hosts, conclude, kept_programs, progress_bars, run_on_devices
 from urfeld.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -81,7 +81,7 @@ def demo(
     from urfeld.app.demo import free_folder, run_demo
 
     out = out or free_folder()
-    with progress_bars() as track:
+    with kept_programs(), progress_bars() as track:
         of_field, of_spectrum = run_demo(out, overwrite=overwrite, track=track)
     print_field(of_field, of_field["settings"]["cosmology"])
     print("Their power spectrum: ", end="")
@@ -350,7 +350,7 @@ def train(
       urfeld train --starter > train.toml
       urfeld train train.toml --out wide --set "ranges.redshift=[0, 3]"
     """
-    with progress_bars() as track:
+    with kept_programs(), progress_bars() as track:
         result = urfeld.run_train(config, out, overrides or (), overwrite=overwrite, resume=resume, track=track)
     print(f"P_gg is off by {result['metrics']['held_out_error']:.2%} rms in the held-out runs, their noise included")
     conclude(result, out, "emulator.npz")

@@ -43,15 +43,22 @@ def progress_bars(shown: bool = True) -> Iterator[Track]:
         yield track
 
 
+def kept_programs() -> contextlib.AbstractContextManager[None]:
+    from urfeld.store.programs import keeping_programs
+
+    return keeping_programs()
+
+
 @contextlib.contextmanager
 def among_hosts(distributed: bool, coordinator: str | None, processes: int | None, rank: int | None) -> Iterator[bool]:
     """Gives whether this process is the lead. One that fails must end at once, or the others would wait for it."""
     if not distributed:
         if (coordinator, processes, rank) != (None,) * 3:
             raise InputError("--coordinator, --processes and --rank belong to a distributed run. Add --distributed.")
-        yield True
+        with kept_programs():
+            yield True
         return
-    import jax
+    import jax  # no programs are kept: a host that found one would leave the others waiting in their compilation
 
     urfeld.connect(coordinator, processes, rank)
     try:

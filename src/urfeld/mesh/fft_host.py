@@ -89,28 +89,40 @@ def _analyse_group(
     split_over_threads(along_x, n)
 
 
+def _packed(groups: list[Group]) -> tuple[list[np.ndarray], list[list[int]]]:
+    """The factors, which are a program's operands, and each group's slots, which are its settings."""
+    factors = [part.factor for group in groups for part in (group, *group.terms)]
+    return factors, [[term.slot for term in group.terms] for group in groups]
+
+
+def _unpacked(factors: list[np.ndarray], slots: Sequence[list[int]]) -> list[Group]:
+    remaining = iter(factors)
+    return [Group(next(remaining), [Term(slot, next(remaining)) for slot in own]) for own in slots]
+
+
 def synthesise(spectrum: jax.Array, groups: list[Group]) -> list[jax.Array]:
     """One real field for each term: the inverse transform of `spectrum` times the term's factors."""
 
-    def run(outputs: list[np.ndarray], inputs: list[np.ndarray]) -> None:
-        for group in groups:
+    def run(outputs: list[np.ndarray], inputs: list[np.ndarray], *slots: list[int]) -> None:
+        for group in _unpacked(inputs[1:], slots):
             _synthesise_group(outputs[:-1], outputs[-1], inputs[0], group)
 
     field = jax.ShapeDtypeStruct((len(spectrum),) * 3, np.finfo(spectrum.dtype).dtype)
     fields = [field for group in groups for _ in group.terms]
-    return on_host(run, [*fields, jax.ShapeDtypeStruct(spectrum.shape, spectrum.dtype)], [spectrum])[:-1]
+    (factors, slots), scratch = _packed(groups), jax.ShapeDtypeStruct(spectrum.shape, spectrum.dtype)
+    return on_host(run, [*fields, scratch], [spectrum, *factors], settings=slots)[:-1]
 
 
 def analyse(fields: list[jax.Array], groups: list[Group]) -> jax.Array:
     """The sum over the terms of each one's factors times the forward transform of its field."""
 
-    def run(outputs: list[np.ndarray], inputs: list[np.ndarray]) -> None:
-        for index, group in enumerate(groups):
+    def run(outputs: list[np.ndarray], inputs: list[np.ndarray], *slots: list[int]) -> None:
+        for index, group in enumerate(_unpacked(inputs[sum(map(len, slots)) :], slots)):
             _analyse_group(outputs[0], outputs[1] if index else None, inputs, group)
 
-    n = len(fields[0])
+    n, (factors, slots) = len(fields[0]), _packed(groups)
     spectrum = jax.ShapeDtypeStruct((n, n, n // 2 + 1), groups[0].factor.dtype)
-    return on_host(run, [spectrum] * min(2, len(groups)), fields)[0]
+    return on_host(run, [spectrum] * min(2, len(groups)), [*fields, *factors], settings=slots)[0]
 
 
 def filter_in_place(mesh: np.ndarray, factor: Callable[[slice], np.ndarray]) -> None:

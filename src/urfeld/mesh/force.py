@@ -5,7 +5,6 @@ into noise on all scales. The differences vanish there. For the same reason the 
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -95,10 +94,10 @@ def _read_slopes(mesh: Any, x: Any, y: Any, z: Any, along_x: Any, along_y: Any, 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
 def _on_cpu(cells: Cells, n: int) -> Cells:
     """The same as `_from_parts`, in one mesh and with no mesh of differences."""
-    assign: Callable[..., None] = scatter_loop_for(_CIC, 1, False)
 
     def run(outputs: list[np.ndarray], inputs: list[np.ndarray]) -> None:
         (mesh, *forces), no_weights = outputs, np.zeros((0, 1), outputs[0].dtype)
+        n, assign = len(mesh), scatter_loop_for(_CIC, 1, False)
         split_over_threads(lambda start, stop: assign(mesh[start:stop, ..., None], start, n, *inputs, no_weights), n)
         fft_host.filter_in_place(mesh, lambda rows: _green(n, mesh, rows) * (n**3 / len(inputs[0])))
         mesh[:, :n, n:] = mesh[:, :n, np.arange(_LANES) % n]

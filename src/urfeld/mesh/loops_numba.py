@@ -198,17 +198,16 @@ def scatter(
 ) -> jax.Array:
     operand = _operand(weights, cells[0])
     width = operand.shape[1]
-    loop = scatter_loop_for(support, width, weights is not None)
     planes, n = shape[:2]
     pitch = n + (width > 1)  # with wide cells, rows a power of two apart would evict each other from the cache
 
-    def run(outputs: list[np.ndarray], inputs: list[np.ndarray]) -> None:
-        mesh, first = outputs[0], int(inputs[0])
+    def run(outputs: list[np.ndarray], inputs: list[np.ndarray], n: int, kind: list[Any]) -> None:
+        mesh, first, loop = outputs[0], int(inputs[0]), scatter_loop_for(*kind)
         split_over_threads(lambda start, stop: loop(mesh[start:stop], first + start, n, *inputs[1:]), len(mesh))
 
-    (mesh,) = on_host(
-        run, [jax.ShapeDtypeStruct((planes, pitch, pitch, width), operand.dtype)], [origin, *cells, operand]
-    )
+    result = jax.ShapeDtypeStruct((planes, pitch, pitch, width), operand.dtype)
+    kind = support, width, weights is not None
+    (mesh,) = on_host(run, [result], [origin, *cells, operand], settings=(int(n), kind))
     return mesh[:, :n, :n, : 1 if weights is None else weights.shape[1]]
 
 
@@ -224,13 +223,14 @@ def gather(
 ) -> tuple[jax.Array, tuple[jax.Array, ...]]:
     padded, count = _padded(mesh), len(cells[0])
     width = padded.shape[-1]
-    loop = _gather_loop(support, width, weights is not None, values, slopes)
+    kind = support, width, weights is not None, values, slopes
 
-    def run(outputs: list[np.ndarray], inputs: list[np.ndarray]) -> None:
+    def run(outputs: list[np.ndarray], inputs: list[np.ndarray], *kind: Any) -> None:
         source, first, *arrays = *inputs, *outputs
+        loop, count = _gather_loop(*kind), len(arrays[0])
         split_over_threads(lambda start, stop: loop(source, int(first), *(a[start:stop] for a in arrays)), count)
 
     shapes = [(count * values, width)] + [(count * slopes,)] * 3
     results = [jax.ShapeDtypeStruct(shape, mesh.dtype) for shape in shapes]
-    read, *gradient = on_host(run, results, [padded, origin, *cells, _operand(weights, mesh)])
+    read, *gradient = on_host(run, results, [padded, origin, *cells, _operand(weights, mesh)], settings=kind)
     return read[:, : mesh.shape[-1]], tuple(gradient)

@@ -1,0 +1,129 @@
+"""Compiled programs: their calls to the host, and their cache."""
+
+import json
+import os
+import subprocess
+import sys
+import warnings
+
+import jax
+import numpy as np
+import pytest
+
+from urfeld.mesh.callbacks import on_host
+from urfeld.store import programs
+
+MOCK = """
+cosmology.preset = "schmidt2019"
+mock = { box = 200.0, redshifts = [1.0] }
+tracers = { bias = { b1 = 1.2 }, nbar = 1e-3, cutoff = 0.1 }
+"""
+COUNTED = """
+import collections, json
+from numba.core import event
+from urfeld.app import cli, terminal
+
+counts, bars = collections.Counter(), terminal.progress_bars
+
+def listening(shown):  # by now the command has set up its cache, and JAX may be imported
+    import jax
+    jax.monitoring.register_event_listener(lambda name, **_: counts.update([name.split("/")[-1]]))
+    return bars(shown)
+
+terminal.progress_bars = listening
+with event.install_recorder("numba:compile") as loops:
+    try:
+        cli.main()
+    finally:
+        print(json.dumps({"loops": len(loops.buffer), **counts}))
+"""
+INTERRUPTED = """
+import signal, time, jax, numpy as np
+from urfeld.mesh.callbacks import on_host
+
+def add(outputs, inputs, seconds):
+    time.sleep(seconds)
+    outputs[0][...] = inputs[0] + 1
+
+def program(steps, seconds, change):
+    step = lambda _, x: on_host(add, [jax.ShapeDtypeStruct(x.shape, x.dtype)], [change(x)], settings=[seconds])[0]
+    return jax.jit(lambda x: jax.lax.fori_loop(0, steps, step, x))
+
+counting = program(10**6, 0, lambda x: x).lower(np.float32([0])).compile()
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for _ in range(40):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.003)
+        print("went on:", counting(np.float32([0])).block_until_ready())
+    except (KeyboardInterrupt, jax.errors.JaxRuntimeError) as error:
+        assert "KeyboardInterrupt" in repr(error)
+
+time.sleep = lambda seconds, sleep=time.sleep: (sleep(seconds), print("called", flush=True))
+program(3, 0.05, lambda x: x * x)(np.ones(10**5, np.float32))
+"""
+
+
+def test_a_second_run_compiles_nothing_and_damage_is_mended(tmp_path, power):
+    (tmp_path / "mock.toml").write_text(MOCK)
+    (tmp_path / "cache").mkdir()
+    for kind in programs.cache_folder().glob("camb-*"):
+        (tmp_path / "cache" / kind.name).symlink_to(kind)
+
+    def run(name):
+        line = [sys.executable, "-c", COUNTED, "mock", "mock.toml", "--out", name]
+        done = subprocess.run(line, cwd=tmp_path, env=os.environ | {"URFELD_CACHE": "cache"}, capture_output=True)
+        assert done.returncode == 0 and b"cache" not in done.stderr, done.stderr
+        return json.loads(done.stdout.splitlines()[-1])
+
+    first = run("first")
+    entries = list(tmp_path.glob("cache/programs-*/*/*"))
+    assert len(entries) >= first["cache_misses"] == first["compile_requests_use_cache"] > 0
+    largest = max(entries, key=lambda path: path.stat().st_size)
+    largest.write_bytes(cut := largest.read_bytes()[:-100])
+    second = run("second")
+    assert second["cache_misses"] == 1 == second["compile_requests_use_cache"] - second["cache_hits"]
+    assert len(largest.read_bytes()) > len(cut) and second["loops"] <= 2  # the start and the end of the FFI's handler
+    assert (tmp_path / "first/tracers_z1.h5").read_bytes() == (tmp_path / "second/tracers_z1.h5").read_bytes()
+
+
+def test_the_cache_is_bounded_and_leaves_the_settings_as_they_were(tmp_path, monkeypatch):
+    monkeypatch.setenv("URFELD_CACHE", str(tmp_path))
+    monkeypatch.setattr(programs, "_MOST_BYTES", 3 * 10**5)
+    before = dict(os.environ)
+    with pytest.warns(UserWarning) as shown, programs.keeping_programs():
+        folder = tmp_path / os.environ["JAX_COMPILATION_CACHE_DIR"]
+        for age in range(6):
+            (folder / str(age)).touch()
+            os.utime(folder / str(age), (100 - age, age))
+        warnings.warn("another matter", stacklevel=1)
+    assert sorted(path.name for path in folder.iterdir()) == ["0", "1", "2"] and len(shown) == 1
+    assert dict(os.environ) == before
+
+    monkeypatch.setenv("URFELD_CACHE", str(folder / "0"))  # a file, so nothing can be written
+    with programs.keeping_programs(), warnings.catch_warnings():
+        warnings.warn("Error writing persistent compilation cache entry for 'jit_f': OSError", stacklevel=1)
+
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "mine")
+    with programs.keeping_programs():
+        assert dict(os.environ) == before | {"JAX_COMPILATION_CACHE_DIR": "mine", "URFELD_CACHE": str(folder / "0")}
+
+
+def test_a_host_function_can_fail_and_cannot_hide_state():
+    def overwrite(outputs, inputs):
+        inputs[0][0] = 1
+
+    values = np.zeros(3, np.float32)
+    results = [jax.ShapeDtypeStruct(values.shape, values.dtype)]
+    with pytest.raises(jax.errors.JaxRuntimeError, match="read-only"):
+        jax.block_until_ready(on_host(overwrite, results, [values]))
+
+    def closure(outputs, inputs):
+        outputs[0][:] = values
+
+    with pytest.raises(TypeError, match="settings"):
+        on_host(closure, results, [values])
+
+
+def test_an_interrupt_stops_a_program_and_an_exit_waits_for_one():
+    done = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout) == (0, "called\n" * 3), done.stderr
