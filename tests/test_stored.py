@@ -29,14 +29,16 @@ def copy(tmp_path):
     return shutil.copytree(STORED, tmp_path / "copy")
 
 
-def test_a_sample_run_goes_on_from_its_checkpoint(copy, monkeypatch):
+def test_a_sample_run_is_resumed_from_its_checkpoint(copy, monkeypatch):
+    """It has used up its gradients. validation/stress.py gives it more."""
     monkeypatch.setattr("urfeld.app.sample_report.sample_report", lambda *_: "")
-    result = urfeld.run_sample(copy / "sample.toml", copy / "sample", ["sampler.max_gradients=3400"], resume=True)
-    assert result["diagnostics"]["gradients"] >= 3400 and not any("damaged" in line for line in result["warnings"])
+    for path in copy.glob("sample/chain*"):
+        path.unlink()
+    result = urfeld.run_sample(copy / "sample.toml", copy / "sample", resume=True)
+    assert result["diagnostics"]["gradients"] == 3391 and not any("damaged" in line for line in result["warnings"])
     for name in ("chain_1.txt", "chain_2.txt"):
         before, after = (np.loadtxt(folder / "sample" / name) for folder in (STORED, copy))
-        assert len(after) > len(before) == 20
-        np.testing.assert_allclose(after[:20], before, rtol=1e-6)
+        np.testing.assert_allclose(after, before, rtol=1e-6)
 
 
 def test_a_sample_runs_chains_and_fields_open():

@@ -335,6 +335,10 @@ def stored(shared):
         run = Run(LINES["mock"], inputs() / name, "--resume").wait()
         error = abs(urfeld.read_mesh(inputs() / name / "matter_z0.h5").values - theirs).max() / theirs.max()
         yield f"{name}: the matter differs by {error:.1e} of its peak", error < 1e-3 and "afresh" not in run.text
+    Run(LINES["sample"], inputs() / "sample", "--resume", "--set", "sampler.max_gradients=3400").wait()
+    before, after = (np.loadtxt(at / "sample/chain_1.txt") for at in (STORED, inputs()))
+    is_continued = len(after) > len(before) and np.allclose(after[: len(before)], before, 1e-6)
+    yield f"sample: {len(before)} draws become {len(after)}", is_continued and np.isfinite(after).all()
     for name in ("result.json", "emulator.npz"):
         (inputs() / "train" / name).unlink()
     Run(LINES["train"], inputs() / "train", "--resume").wait()
