@@ -1,6 +1,5 @@
 """Gravity against JaxPM, halos against SciPy and kdcount, whole runs: python benchmarks/mocks.py [step fof commands]"""
 
-import functools
 import resource
 import statistics
 import sys
@@ -8,15 +7,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import jax
-import jax.numpy as jnp
 import numpy as np
+from steps import ALPHA, SPACING, displacements, evolved, jaxpm_step, urfeld_step
 from watch import command
 
 import urfeld
-from urfeld.gravity import pm
-
-COSMOLOGY = urfeld.Cosmology.preset("schmidt2019")
 
 
 def medians(functions, rounds):
@@ -29,44 +24,12 @@ def medians(functions, rounds):
     return [statistics.median(times[index :: len(functions)]) for index in range(len(functions))], results
 
 
-def evolved(n, redshift):
-    grid = urfeld.Grid(2.0 * n, n)
-    field = urfeld.gaussian_field(urfeld.linear_power(COSMOLOGY), grid)
-    return grid, np.asarray(urfeld.pm_particles(field, grid, COSMOLOGY, [redshift])[0].positions)
-
-
-def stepper(step, state):
-    def call():
-        nonlocal state
-        state = jax.block_until_ready(step(state))
-        return state
-
-    return call
-
-
 def one_step(n):
-    """The same drift, kick and drift of the same particles at z = 1. JaxPM's mesh is the particles' own."""
-    from jaxpm.pm import pm_forces
-
-    (grid, positions), (half, alpha, beta) = evolved(n, 1.0), (0.01, 0.8, 0.3)
-    positions = positions.T.reshape(3, *grid.shape)
-    moved = positions - grid.cell * np.indices(grid.shape, np.float32)
-    kick = jnp.array([half, alpha, beta])
-
-    @functools.partial(jax.jit, donate_argnums=0)
-    def theirs(state):
-        middle = state[0] + half * state[1]
-        velocities = alpha * state[1] + beta * pm_forces(middle + 0.5, grid.shape)
-        return middle + half * velocities, velocities
-
-    def ours(factor):
-        state = pm.State(tuple(map(jnp.array, moved)), tuple(map(jnp.array, moved)))
-        return stepper(lambda state: pm.step(state, kick, grid, pm.Stepping(1, factor)), state)
-
-    calls = [ours(1), stepper(theirs, tuple(jnp.array(np.moveaxis(x, 0, -1) / grid.cell) for x in (positions, moved)))]
-    found, expected = np.array(calls[0]().velocity[0]), np.array(calls[1]()[1][..., 0]) * grid.cell
-    difference = np.std(found - expected) / np.std(found - alpha * moved[0])
-    (first, second, finer), _ = medians([*calls, ours(2)], 9 if n < 200 else 3)
+    moved = displacements(n)
+    calls = [urfeld_step(moved), jaxpm_step(moved)]
+    found, expected = np.array(calls[0]().velocity[0]), np.array(calls[1]()[1][..., 0]) * SPACING
+    difference = np.std(found - expected) / np.std(found - ALPHA * moved[0])
+    (first, second, finer), _ = medians([*calls, urfeld_step(moved, 2)], 9 if n < 200 else 3)
     print(
         f"{n}^3: {1e3 * first:.1f} ms against JaxPM's {1e3 * second:.1f} ms ({second / first:.1f}x), with forces that "
         f"differ by {difference:.0e}; {1e3 * finer:.1f} ms on a mesh twice as fine",

@@ -53,6 +53,13 @@ def platform(request, monkeypatch):
 
 
 @pytest.fixture
+def repeatable():
+    """For a test that wants the same bits from two runs."""
+    if not backend.on_cpu():
+        pytest.skip("a GPU adds particles to a mesh in no fixed order")
+
+
+@pytest.fixture
 def command(monkeypatch, capsys):
     """Runs urfeld in this process, and gives its status, its output and its errors."""
 

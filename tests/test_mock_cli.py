@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import urfeld
+from urfeld.mesh import backend
 
 MANUAL = (Path(__file__).parents[1] / "docs/mocks.md").read_text()
 N_BODY, IN_HALOS, BIASED = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
@@ -38,6 +39,16 @@ def arrays(folder):
         with h5py.File(path) as file:
             found |= {(path.name, name): values[...] for name, values in file.items()}
     return found
+
+
+def assert_same_run(*folders):
+    """Bit for bit on a CPU. A GPU adds particles to a mesh in no fixed order, so its halos may gain or lose a member."""
+    found, expected = map(arrays, folders)
+    if backend.on_cpu():
+        np.testing.assert_equal(found, expected)
+    assert found.keys() == expected.keys()
+    for key in (key for key in expected if key[1] == "delta"):
+        assert abs(found[key] - expected[key]).max() < 1e-3 * expected[key].max()
 
 
 @pytest.fixture(scope="module")
@@ -84,12 +95,12 @@ def test_a_killed_run_resumes_to_the_same_bytes(finished, mock, tmp_path):
     damaged = shutil.copytree(out, tmp_path / "damaged")
     assert mock(N_BODY, *SMALL, options="--resume")[0] == 0
     assert (out / "initial.h5").stat().st_mtime_ns == left[out / "initial.h5"]
-    np.testing.assert_equal(arrays(out), arrays(finished / "box"))
+    assert_same_run(out, finished / "box")
     with (damaged / "checkpoint.h5").open("r+b") as stream:
         stream.seek(500_000)
         stream.write(b"damage")
     assert "damaged" in urfeld.run_mock(finished / "box.toml", damaged, SMALL, resume=True)["warnings"][0]
-    np.testing.assert_equal(arrays(damaged), arrays(finished / "box"))
+    assert_same_run(damaged, finished / "box")
 
 
 def test_a_full_disk_leaves_only_whole_files(finished, mock, tmp_path, monkeypatch):
@@ -104,7 +115,7 @@ def test_a_full_disk_leaves_only_whole_files(finished, mock, tmp_path, monkeypat
     assert status == 1 and "No space" in errors
     assert {path.name for path in (tmp_path / "out").iterdir()} == {"initial.h5", "matter_z1.h5"}
     assert mock(N_BODY, *SMALL, options="--resume")[0] == 0
-    np.testing.assert_equal(arrays(tmp_path / "out"), arrays(finished / "box"))
+    assert_same_run(tmp_path / "out", finished / "box")
 
 
 def test_a_failed_calibration_keeps_the_simulation(mock, tmp_path):

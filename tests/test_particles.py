@@ -7,6 +7,7 @@ from scipy.interpolate import BSpline
 
 import urfeld
 from urfeld import Grid
+from urfeld.mesh import loops_xla
 from urfeld.mesh.particles import gather, scatter
 
 SUPPORT = {"ngp": 1, "cic": 2, "tsc": 3, "pcs": 4}
@@ -63,7 +64,8 @@ def test_vmap_of_grad_equals_a_loop(platform, rng):
     np.testing.assert_allclose(jax.jit(jax.vmap(gradient))(batch), [gradient(one) for one in batch], atol=1e-5)
 
 
-def test_slabs_add_up_to_the_whole_mesh(platform, rng):
+def test_slabs_add_up_to_the_whole_mesh(platform, rng, monkeypatch):
+    monkeypatch.setattr(loops_xla, "_MOST_FLAT", 1000)  # the whole mesh then takes two indices, and a slab one
     cells = tuple(jnp.asarray(rng.uniform(0, 12, (3, 400)), np.float32))
     whole = scatter(cells, None, jnp.int32(0), (12, 12, 12), 4)
     slabs = {origin: scatter(cells, None, jnp.int32(origin), (6, 12, 12), 4) for origin in (-2, 4)}
@@ -72,7 +74,7 @@ def test_slabs_add_up_to_the_whole_mesh(platform, rng):
     np.testing.assert_allclose(parts, gather(whole, cells, jnp.int32(0), 4), rtol=1e-5)
 
 
-def test_assignment_is_the_same_bit_for_bit_on_any_number_of_threads(rng, monkeypatch):
+def test_assignment_is_the_same_bit_for_bit_on_any_number_of_threads(rng, monkeypatch, repeatable):
     grid = Grid(1.0, 34)
     positions = rng.uniform(0, 1, (50_000, 3)).astype(np.float32)
     positions[:25_000] = positions[np.argsort(positions[:25_000, 0])]  # whole blocks then miss a slab

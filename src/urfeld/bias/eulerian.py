@@ -45,4 +45,5 @@ def eulerian_fields(density: jax.Array, box: float, model: ForwardModel) -> jax.
 def eulerian_tracers(spectrum: jax.Array, bias: jax.Array, box: float, model: ForwardModel) -> tuple[Any, Any]:
     """The modes of sum_O b_O O with bare operators and of the matter, from the linear `spectrum`."""
     fields = eulerian_fields(evolved_spectrum(spectrum, box, model), box, model)
-    return bias @ model.templates(fields, model.modes(box)), fields[0]
+    templates = model.templates(fields, model.modes(box))
+    return (bias[:, None] * templates).sum(axis=0), fields[0]  # a GPU's matrix product would keep only 10 bits

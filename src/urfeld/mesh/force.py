@@ -43,8 +43,11 @@ def _from_parts(cells: Cells, n: int, halo: float = 0.0) -> Cells:
     def difference(axis: int, step: int) -> jax.Array:
         return jnp.roll(potential, -step, axis) - jnp.roll(potential, step, axis)
 
-    slopes = (_NEAR * difference(axis, 1) + _FAR * difference(axis, 2) for axis in range(3))
-    return tuple(gathered(gather, slope[..., None], cells, _CIC, halo)[:, 0] for slope in slopes)
+    slopes = [_NEAR * difference(axis, 1) + _FAR * difference(axis, 2) for axis in range(3)]
+    # The barrier keeps XLA from taking the differences anew for each node of each particle.
+    return tuple(
+        gathered(gather, jax.lax.optimization_barrier(slope)[..., None], cells, _CIC, halo)[:, 0] for slope in slopes
+    )
 
 
 @register_jitable(forceinline=True)
