@@ -116,6 +116,6 @@ def test_a_long_history_is_thinned_evenly_and_stops_growing(monkeypatch):
     found = history.begun([chain])
     for start in range(0, 300 * history.ROUND, history.ROUND):
         rows = start + np.arange(history.ROUND)[:, None]
-        found = history.extended(found, [Stretch(chain, rows, np.ones((history.ROUND, 4)), [])], [np.ones(3)])
+        found = history.extended(found, [Stretch(chain, rows, np.ones((history.ROUND, 4)))], [np.ones(3)])
         assert found.rows.size <= 100
         assert found.rows.ravel().tolist() == list(range(0, start + history.ROUND, found.stride))

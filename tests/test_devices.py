@@ -7,13 +7,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import urfeld
+from urfeld.field.free.history import from_arrays, to_arrays, to_pieces
+from urfeld.store.checkpoints import Parts, checkpoints_in, load_checkpoint, save_checkpoint, save_part
 
 MANUAL = (Path(__file__).parents[1] / "docs/devices.md").read_text()
 SPLIT = """
-import jax, pytest
+import re, jax, pytest
 from urfeld.mesh.slabs import spread
 
 def loss(field):
@@ -31,6 +34,34 @@ assert quarter < 0.4 * whole
 with urfeld.sharded(halo=60.0), pytest.raises(urfeld.InputError, match="further than the halo"):
     urfeld.lpt_density(100 * linear, grid, order=1)
 """
+VECTORS = """
+import jax.numpy as jnp
+from urfeld.mesh.resident import on_host, opened, own_pieces, split
+from urfeld.mesh.spectra import spectrum_from_values, take
+from urfeld.mesh.vectors import joined, parted, window
+
+modes, fewer = urfeld.ModeSet(1000.0, 0.096), urfeld.ModeSet(1000.0, 0.05)
+position = np.random.default_rng(0).normal(size=3 + 2 * modes.size).astype(np.float32)
+
+def height(position):
+    first, parts = parted(opened(position), 3, 2)
+    spectrum = spectrum_from_values(jax.lax.complex(*parts), modes, 32)
+    long = window(take(spectrum + spectrum[::-1], fewer), 0, modes.size)
+    moved = joined(first**2, jnp.stack([long.real, long.imag]) + parts)
+    return (moved * opened(position)).sum() + (spectrum.imag * jnp.arange(32)[:, None]).sum(), split(moved)
+
+programs, results = [], []
+for count in (1, 4, 3):
+    with urfeld.sharded(devices=jax.devices()[:count]):
+        programs.append(jax.jit(jax.grad(height, has_aux=True)).lower(split(position)).compile())
+        results.append(np.array(on_host(programs[-1](split(position)))))
+        pieces = own_pieces(split(position), -1)
+    assert len(pieces) == count and (np.concatenate([pieces[at] for at in sorted(pieces)]) == position).all()
+    assert np.allclose(results[-1], results[0], atol=1e-4)
+assert "all-gather" not in programs[1].as_text()
+longest = max(map(int, re.findall(r"[\\[,](\\d+)[,\\]]", " ".join(re.findall(r"= \\S+", programs[1].as_text())))))
+assert modes.size / 4 <= longest < modes.size
+"""
 INTERRUPTED = """
 import os, signal, urfeld.app.cli, urfeld.app.mock_stages as stages, jax
 
@@ -47,8 +78,39 @@ urfeld.app.cli.main()
 def test_slabs_give_the_values_of_one_device_in_a_share_of_its_memory():
     example = re.search(r"```py\n(.*?)```", MANUAL, re.DOTALL)[1]
     devices = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
-    done = subprocess.run([sys.executable, "-c", example + SPLIT], env=os.environ | devices, capture_output=True)
+    line = [sys.executable, "-c", example + SPLIT + VECTORS]
+    done = subprocess.run(line, env=os.environ | devices, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
+
+
+def test_a_chains_checkpoint_in_parts_is_read_only_when_it_is_whole(tmp_path, monkeypatch):
+    stored = load_checkpoint(Path(__file__).parent / "stored", {})[0]
+
+    def save(number, parts, ranks):
+        for rank in ranks:
+            with monkeypatch.context() as patch:
+                patch.setattr("jax.process_count", lambda: parts.hosts)
+                patch.setattr("jax.process_index", lambda rank=rank: rank)
+                small, pieces = to_pieces(from_arrays(stored)._replace(rounds=number))
+            save_part(tmp_path, number, rank, parts, pieces)
+        if len(ranks) == parts.hosts:
+            save_checkpoint(tmp_path, number, {}, small, parts)
+
+    def latest():
+        arrays, damaged = load_checkpoint(tmp_path, {})
+        np.testing.assert_equal(to_arrays(from_arrays(arrays)) | {"rounds": stored["rounds"]}, stored)
+        return arrays["rounds"], [path.name for path in damaged]
+
+    for number, hosts in ((1, 2), (2, 2), (3, 3)):
+        save(number, Parts(hosts, "first"), range(hosts))
+    save(4, Parts(3, "first"), [0, 2])  # killed before the last part
+    assert latest() == (3, []) and not list(tmp_path.glob("checkpoint-000001*"))
+    assert set(checkpoints_in(tmp_path)) == set(tmp_path.iterdir())
+    save(3, Parts(2, "second"), [1])
+    assert latest() == (2, ["checkpoint-000003-1.npz"])
+    (tmp_path / "checkpoint-000002-0.npz").unlink()
+    with pytest.raises(urfeld.InputError, match="every checkpoint"):
+        latest()
 
 
 def test_one_process_resumes_what_two_began_before_one_was_killed(tmp_path, command):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -19,6 +20,7 @@ import urfeld
 ROUNDING = 2e-5  # of the largest value: float32's 1e-7 through sums of 10^5 terms and a dozen transforms
 GRID = urfeld.Grid(1000.0, 96)
 _COSTS = ("memory", "gathered", "exchanges", "halos")
+_PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 EAGER = "import urfeld.app.cli, urfeld.app.mock_stages as s; s.CHECKPOINT_SECONDS = 0; urfeld.app.cli.main()"
 MOCK = 'cosmology.preset = "schmidt2019"\nmock.box = 200.0\ngravity = { particles = 64, steps = 30 }'
 TRACERS = """cosmology.preset = "schmidt2019"
@@ -75,25 +77,75 @@ def _collectives(program, kind):
     return [sum(int(bits) // 8 * int(np.prod(json.loads(f"[{size}]"))) for bits, size in each) for each in shapes]
 
 
-def _work(path, *connection):
-    if connection:
-        urfeld.connect(connection[0], 2, int(connection[1]))
+def _memory(program):
+    used = program.memory_analysis()
+    return used.temp_size_in_bytes + used.argument_size_in_bytes + used.output_size_in_bytes
+
+
+def _gradients():
     import jax
 
-    from urfeld.mesh.hosts import is_lead, whole
+    from urfeld.mesh.hosts import whole
 
     found = {}
     with urfeld.sharded(halo=40.0), jax.enable_x64():
         for name, (function, argument) in _functions().items():
             program = jax.jit(jax.value_and_grad(function, has_aux=True)).lower(argument).compile()
-            ((value, field), gradient), used, text = program(argument), program.memory_analysis(), program.as_text()
+            ((value, field), gradient), text = program(argument), program.as_text()
             found |= {f"{name}/{key}": whole(x) for key, x in zip("vfg", (value, field, gradient), strict=True)}
             nudged = whole(program(argument * (1 + np.finfo(argument.dtype).eps))[1])
             found[f"{name}/jitter"] = abs(nudged - found[f"{name}/g"]).max() / abs(nudged).max()
-            found[f"{name}/memory"] = used.temp_size_in_bytes + used.argument_size_in_bytes + used.output_size_in_bytes
+            found[f"{name}/memory"] = _memory(program)
             found[f"{name}/gathered"] = max(_collectives(text, "all-gather"), default=0)
             found[f"{name}/exchanges"] = [len(sizes := _collectives(text, "all-to-all")), sum(sizes)]
             found[f"{name}/halos"] = sum(_collectives(text, "collective-permute"))
+    return found
+
+
+def _transition():
+    """Of the default model and noise, in a random frame. No number of devices divides the modes."""
+    import jax
+
+    from urfeld.field.free import moves
+    from urfeld.field.free.density import Data, JointPosterior
+    from urfeld.field.free.frame import Point
+    from urfeld.field.free.peak import first_frame
+    from urfeld.mesh.resident import on_host
+
+    model = urfeld.ForwardModel(0.096, 0.087, particles=48, mesh=48)
+    parameters, rng = urfeld.SampleOptions().parameters(model), np.random.default_rng(0)
+    posterior, count = JointPosterior(GRID.box, parameters), len(parameters.free)
+    size, tracers = posterior.initial.size, np.complex64(1e-3 * rng.normal(size=posterior.observed.size))
+    target = moves.Target(posterior, Data(tracers, np.full(size, 1e-3), 1e3), "adjusted")
+    frame = first_frame(target, dict.fromkeys(parameters.names, 0.1) | {"alpha": 1.0, "b1": 2.0, "P_noise": 1e3})
+    scales = {"shift": 1e-4, "background": 0.1}
+    frame = frame._replace(**{k: np.float32(rng.normal(0, x, getattr(frame, k).shape)) for k, x in scales.items()})
+    point = Point(frame.whitening.centre + 0.01, rng.normal(size=(2, size)))
+    chain = moves.Chain(point, frame, moves.Curvature(np.eye(count), np.ones(count), np.array(0.1)), 0.02, 0)
+    with urfeld.sharded(halo=40.0), jax.enable_x64():
+        fixed, start = moves.departure(target, chain, rng)
+        arguments = fixed, start, (1, chain.step, chain.step)
+        program = moves._transition.lower(posterior, target.kernel, *arguments).compile()
+        (start, (end, tally, _)), text = on_host((start, program(*arguments))), program.as_text()
+    return {
+        "density": start.logdensity,
+        "gradient": start.logdensity_grad,
+        "move": end.position,
+        "acceptance": tally.acceptance,
+        "memory": _memory(program),
+        "state": program.memory_analysis().argument_size_in_bytes,
+        "gathered": max(_collectives(text, "all-gather") + _collectives(text, "all-reduce"), default=0),
+        "constant": max(_collectives(text, "constant")),
+        "modes": size,
+    }
+
+
+def _work(name, path, *connection):
+    if connection:
+        urfeld.connect(connection[0], 2, int(connection[1]))
+    from urfeld.mesh.hosts import is_lead
+
+    found = globals()[name]()
     if is_lead():
         np.savez(path, **found)
 
@@ -108,23 +160,29 @@ def _free_address():
         return f"127.0.0.1:{server.getsockname()[1]}"
 
 
+def _on_each_layout(function):
+    """What `function` finds on one device, and by label on several."""
+    with tempfile.TemporaryDirectory() as folder:
+        found = {}
+        for label, devices in (("1", 1), ("2", 2), ("4", 4), ("8", 8), ("2 processes of 1", 0)):
+            work, address = [__file__, "--work", function.__name__, path := f"{folder}/{devices}.npz"], _free_address()
+            started = [_start(work, devices)] if devices else [_start([*work, address, rank]) for rank in (0, 1)]
+            assert [process.wait() for process in started] == [0] * len(started)
+            found[label] = dict(np.load(path))
+    return found.pop("1"), found
+
+
 def values(shared):
     """The derivative of CIC jumps at a cell's edge, so the particle-mesh gradient is compared with its own jitter.
 
     That is its change on one device when the last digit of the field changes. Its force works in place on one CPU
     device, so the fall of the memory is counted from two.
     """
-    with tempfile.TemporaryDirectory() as folder:
-        found = {}
-        for label, devices in (("1", 1), ("2", 2), ("4", 4), ("8", 8), ("2 processes of 1", 0)):
-            work, address = [__file__, "--work", path := f"{folder}/{devices}.npz"], _free_address()
-            started = [_start(work, devices)] if devices else [_start([*work, address, rank]) for rank in (0, 1)]
-            assert [process.wait() for process in started] == [0] * len(started)
-            found[label] = dict(np.load(path))
-    one = found.pop("1")
+    one, found = _on_each_layout(_gradients)
     for name in dict.fromkeys(key.partition("/")[0] for key in one):
         jitter, memory = (one[f"{name}/{key}"] for key in ("jitter", "memory"))
-        yield f"{name} on 1: {memory / 1e6:.0f} MB; the gradient's jitter is {jitter:.0e}", True
+        most = 1e-11 if "float64" in name else 1e-2 if "mesh" in name else ROUNDING  # or the comparison would be void
+        yield f"{name} on 1: {memory / 1e6:.0f} MB; the gradient's jitter is {jitter:.0e}", jitter < most
         for label, split in found.items():
             errors = [abs(split[key] - one[key]).max() / abs(one[key]).max() for key in (f"{name}/{x}" for x in "vfg")]
             used, gathered, (count, moved), halos = (split[f"{name}/{key}"] for key in _COSTS)
@@ -137,11 +195,24 @@ def values(shared):
             yield text, is_equal and gathered < GRID.n**3 and share < 1.3
 
 
+def sampler(shared):
+    """One transition of a chain. Nothing that is gathered, summed over devices or compiled in may be a whole vector."""
+    one, found = _on_each_layout(_transition)
+    text = f"{one['modes']} modes on 1: {one['memory'] / 1e6:.1f} MB, of which {one['state'] / 1e6:.2f} are arguments"
+    yield text, abs(one["move"]).max() > 0
+    for label, split in found.items():
+        errors = [abs(split[key] - one[key]).max() / abs(one[key]).max() for key in ("density", "gradient", "move")]
+        text = f"on {label}: density, gradient and move differ by {', '.join(f'{x:.0e}' for x in errors)}; "
+        text += f"{split['memory'] / 1e6:.1f} MB, of which {split['state'] / 1e6:.2f} are arguments; "
+        text += f"largest all-gather or sum {split['gathered']} B, and constant {split['constant']} B"
+        devices, two = int(label.split()[0]), found["2"]
+        falls = split["memory"] * devices < 1.5 * one["memory"] and split["state"] * devices < 1.05 * 2 * two["state"]
+        yield text, max(errors) < ROUNDING and falls and max(split["gathered"], split["constant"]) < 4 * one["modes"]
+
+
 def _two(*words):
     where = ["--distributed", "--coordinator", _free_address(), "--processes", 2, "--rank"]
-    return [
-        _start(["-c", EAGER, *words, *where, rank], stdout=subprocess.PIPE, stderr=subprocess.PIPE) for rank in (0, 1)
-    ]
+    return [_start(["-c", EAGER, *words, *where, rank], **_PIPES) for rank in (0, 1)]
 
 
 def _on_two(*words):
@@ -172,6 +243,35 @@ def commands(shared):
             yield text, ran and shift < limit and two["diagnostics"]["devices"] == 2
 
 
+def resumed(shared):
+    """Two processes with one grid stop after a round. From their checkpoint, one and two each make another."""
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch)
+        (out / "mock.toml").write_text(TRACERS)
+        urfeld.run_mock(out / "mock.toml", out / "mock")
+
+        def run(start, folder, gradients):
+            """Too short to converge, so its result says whether it ran."""
+            sampler = f"--set=sampler={{chains=2, spread='grid', processes=1, max_gradients={gradients}}}"
+            for process in start("sample", out / "mock/sample_z1.toml", SMALL[0], sampler, "--out", folder, "--resume"):
+                errors = process.communicate()[1]
+                assert process.returncode in (0, 1) and "Traceback" not in errors, errors
+            return urfeld.read_result(folder)["diagnostics"]
+
+        first = run(_two, out / "2", 1)
+        sizes = [path.stat().st_size for path in sorted(out.glob("2/checkpoint-000007*"))]
+        text = f"two processes write parts of {sizes[0]:,} and {sizes[1]:,} B, and {sizes[2]:,} B beside them"
+        yield text, first["hosts"] == 2 and 0.9 < sizes[0] / sizes[1] < 1.1 and sizes[2] < sizes[0]
+        shutil.copytree(out / "2", out / "1")
+        two = run(_two, out / "2", first["gradients"] + 1)
+        one = run(lambda *words: [_start(["-m", "urfeld", *words], **_PIPES)], out / "1", first["gradients"] + 1)
+        alphas = [np.loadtxt(out / count / "chain_1.txt")[:, 2] for count in "12"]
+        fields = [urfeld.read_mesh(out / count / "fields.h5", dataset="initial").values for count in "12"]
+        errors = [abs(a - b).max() / a.std() for a, b in (alphas, fields)]
+        text = f"resumed on one, alpha and the mean field differ by {errors[0]:.0e} and {errors[1]:.0e} of their rms"
+        yield text, max(errors) < 0.01 and one["transitions"] == two["transitions"] == 2 * first["transitions"]
+
+
 def killed(shared):
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch)
@@ -184,7 +284,7 @@ def killed(shared):
         for number, (words, victim, resume) in enumerate(cases):
             folder = out / str(number)
             processes = _two(*words, "--out", folder)
-            while not any(folder.glob("checkpoint.h5" if words is mock else "checkpoint-*")):
+            while not any(folder.glob("checkpoint.h5" if words is mock else "checkpoint-??????.npz")):
                 assert processes[0].poll() is None, processes[0].communicate()
                 time.sleep(0.02)
             processes[victim].send_signal(signal.SIGKILL)
@@ -192,14 +292,15 @@ def killed(shared):
             message, took = other.communicate()[1].strip().splitlines()[-1], time.monotonic() - start
             text = f"{words[0]} without process {victim} ends in {took:.1f} s with {other.returncode}: {message}"
             yield text, took < 60 and other.returncode and not (folder / "result.json").exists()
-            resumed = resume(*words, "--out", folder, "--resume")
+            goes_on = resume(*words, "--out", folder, "--resume")
             text = f"it resumes on {'one' if resume is _alone else 'two'}"
             if words is mock:
                 found, expected = (urfeld.read_mesh(each / "matter_z0.h5").values for each in (folder, out / "whole"))
                 error = abs(found - expected).max() / expected.max()
-                text, resumed = f"{text}, and the density differs by {error:.0e}", resumed and error < 1e-3
-            yield text, resumed and not any("afresh" in each for each in urfeld.read_result(folder)["warnings"])
+                text, goes_on = f"{text}, and the density differs by {error:.0e}", goes_on and error < 1e-3
+            yield text, goes_on and not any("afresh" in each for each in urfeld.read_result(folder)["warnings"])
 
 
 if __name__ == "__main__":
-    sys.exit(_work(*sys.argv[2:]) if sys.argv[1] == "--work" else run_parts([values, commands, killed], *sys.argv[1:]))
+    parts = [values, sampler, commands, resumed, killed]
+    sys.exit(_work(*sys.argv[2:]) if sys.argv[1] == "--work" else run_parts(parts, *sys.argv[1:]))

@@ -24,6 +24,7 @@ from urfeld.mesh.fourier import GRADIENT, derivatives, resize_spectrum, to_fouri
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.interlacing import particle_modes
 from urfeld.mesh.particles import displaced_lattice
+from urfeld.mesh.resident import table
 from urfeld.mesh.slabs import checks_halo, evenly_split
 from urfeld.mesh.spectra import take
 
@@ -142,7 +143,7 @@ def lagrangian_tracers(
         model.grids(box).particles,
     )
     modes, fields = model.modes(box), dict(zip(model.fields, weights, strict=True))
-    minus_k2, factors = (values.astype(bias.dtype) for values in (-(modes.k**2), model.factors(modes)))
+    minus_k2, factors = (table(values.astype(bias.dtype)) for values in (-(modes.k**2), model.factors(modes)))
     of_field: dict[str, Any] = {DENSITY: 0, STRETCH: 0}
     sums: dict[int, Any] = {0: fields[POTENTIAL]} if model.primordial else {}
     for operator, coefficient, factor in zip(model.operators, bias, factors, strict=True):

@@ -52,12 +52,15 @@ def log_likelihood(
             "the whole call, outside jit and grad. The fields may stay float32."
         )
     xp: Any = jnp if uses_jax else np
+    if not isinstance(coefficients, str):
+        weights = xp.asarray(coefficients)
+        if weights.shape != operators.shape[:1]:
+            raise InputError(f"{weights.size} coefficients were given for {len(operators)} operators. Give one each.")
+        # Products and sums, since a GPU's complex128 matrix product is slow for one row.
+        residual = data - (weights[:, None] * operators.astype(np.complex128)).sum(axis=0, keepdims=True)
+        return -(residual.conj() * noise.apply_inverse(residual)).real.sum() - 0.5 * log_determinant
     rows = xp.concatenate([operators, data[None]]).astype(np.complex128)
-    if not isinstance(coefficients, str):
-        rows = rows[-1:] - xp.asarray(coefficients) @ rows[:-1]
     products = 2 * (rows.conj() @ noise.apply_inverse(rows).T).real
-    if not isinstance(coefficients, str):
-        return -0.5 * (products[0, 0] + log_determinant)
     require_choice("treatment of the coefficients", coefficients, TREATMENTS)
     mean, sigma = (xp.broadcast_to(xp.asarray(value, float), len(operators)) for value in (prior_mean, prior_sigma))
     return without_coefficients(solve_linear(products, mean, sigma), log_determinant, coefficients)

@@ -83,7 +83,7 @@ def eulerian_response(
     subtracted = COUNTERTERM_SHARES[:, None] * counterterm(model.modes(box), power, model.cutoff, model.filter)
 
     def fields_at(alpha: float) -> np.ndarray:
-        bare = np.asarray(eulerian_fields(first + alpha * (full - first), box, model))  # of delta(alpha) / alpha
+        bare = whole(eulerian_fields(first + alpha * (full - first), box, model))  # of delta(alpha) / alpha
         return (bare - alpha * subtracted * bare[0])[: len(model.fields)]  # Sigma^2 scales as alpha^2
 
     return fields_at

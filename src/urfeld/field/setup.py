@@ -21,6 +21,7 @@ from urfeld.field.shape import Shape
 from urfeld.gravity.reach import halo_for
 from urfeld.inference.priors import Normal, Uniform
 from urfeld.mesh.field import MeshField
+from urfeld.mesh.hosts import whole
 from urfeld.mesh.slabs import require_within_halo, sharded
 from urfeld.mesh.spectra import by_wavenumber, wavenumbers
 from urfeld.progress import Track
@@ -83,7 +84,7 @@ class Setup:
     def run_on_devices(self, fields_at: Callable[[float], Any], model: ForwardModel) -> FieldsAt:
         def run(alpha: float) -> np.ndarray:
             with self.on_devices(model):
-                return np.asarray(require_within_halo(fields_at(alpha)))
+                return whole(require_within_halo(fields_at(alpha)))
 
         return run
 

@@ -96,8 +96,8 @@ def transition(
     step *= jnp.minimum(1, 0.2 + 8 * for_step)  # a rare short step frees a chain from a corner that is too stiff
     if kernel == "mclmc":
         return _unadjusted(log_density, state, key, step, steps)
-    others = len(state.position) - len(stiffening)
-    force = _EXCESS * step**2 * jnp.pad(stiffening, (0, others))
+    places = jnp.arange(len(state.position))  # XLA splits what follows from them over devices, but not a padding
+    force = _EXCESS * step**2 * sum(jnp.where(places == place, part, 0) for place, part in enumerate(stiffening))
 
     def pushed(position: jax.Array) -> jax.Array:
         return log_density(position) + force @ (position - jax.lax.stop_gradient(position))
@@ -109,7 +109,7 @@ def transition(
         finite = jnp.isfinite(info.trajectory_leftmost_state.logdensity + info.trajectory_rightmost_state.logdensity)
     else:
         langevin, momentum = functools.partial(_langevin, pushed), jax.random.normal(for_momentum, force.shape)
-        memory = jnp.pad(jnp.full(others, 1 / _FRICTION), (len(stiffening), 0), constant_values=jnp.inf)
+        memory = jnp.where(places < len(stiffening), jnp.inf, 1 / _FRICTION)
         propose = adjusted_mclmc.adjusted_mclmc_proposal(langevin, step, memory, steps, _DIVERGENT)
         end, info, _ = propose(key, state._replace(momentum=momentum, **start._asdict()))
         finite = jnp.isfinite(info.energy + _kinetic(info.proposal.momentum))

@@ -116,16 +116,18 @@ class Catalogue:
 
     def modes(self, modes: ModeSet, mesh: Grid, window: str = "pcs") -> np.ndarray:
         """The number-density contrast on `modes`: assigned to `mesh` with `window`, interlaced and deconvolved."""
-        from urfeld.mesh.interlacing import particle_modes  # JAX, which reading and measuring do without
+        from urfeld.mesh.hosts import whole  # JAX, which reading and measuring do without
+        from urfeld.mesh.interlacing import particle_modes
 
         self.require_no_weights()
-        return np.asarray(particle_modes(tuple(self._cells(mesh)), None, mesh, window, modes), complex)[0]
+        return whole(particle_modes(tuple(self._cells(mesh)), None, mesh, window, modes))[0].astype(complex)
 
     def resampled_modes(self, modes: ModeSet, mesh: Grid, window: str, seed: int) -> Iterator[np.ndarray]:
         """Without end, the contrasts of `RESAMPLES_PER_PASS` bootstrap resamples: (resamples, modes).
 
         They are not interlaced: an alias of 1 % in amplitude does not show in their scatter.
         """
+        from urfeld.mesh.hosts import whole
         from urfeld.mesh.interlacing import particle_modes
 
         cells, generator, count = tuple(self._cells(mesh)), np.random.default_rng(seed), len(self)
@@ -133,9 +135,7 @@ class Catalogue:
             draws = [
                 np.bincount(generator.integers(count, size=count), minlength=count) for _ in range(RESAMPLES_PER_PASS)
             ]
-            yield np.asarray(
-                particle_modes(cells, np.stack(draws, axis=1, dtype=np.float32), mesh, window, modes, False)
-            )
+            yield whole(particle_modes(cells, np.stack(draws, axis=1, dtype=np.float32), mesh, window, modes, False))
 
     def lagrangian_radius(self, Omega_m: float) -> float:
         """The radius [Mpc/h] that holds the mean mass at the mean density; 0 without masses."""

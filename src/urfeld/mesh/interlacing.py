@@ -11,6 +11,7 @@ from urfeld.mesh.fourier import to_fourier
 from urfeld.mesh.grid import Grid
 from urfeld.mesh.modes import ModeSet
 from urfeld.mesh.particles import Cells, assign_cells
+from urfeld.mesh.resident import table
 from urfeld.mesh.spectra import take
 
 # Two meshes half a cell apart along the diagonal cancel every alias whose indices have an odd sum. For
@@ -39,5 +40,5 @@ def particle_modes(
         return take(deconvolve_spectrum(to_fourier(fields), grid, window), modes) * phase
 
     real = cells[0].dtype
-    steps = jnp.asarray(offsets, real), jnp.asarray(phases, np.result_type(real, np.complex64))
+    steps = jnp.asarray(offsets, real), table(phases.astype(np.result_type(real, np.complex64)))
     return jax.lax.map(on_one_mesh, steps).sum(axis=0)  # one mesh in memory at a time

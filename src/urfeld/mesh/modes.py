@@ -29,7 +29,7 @@ def band_products(fields: np.ndarray, splits: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ModeSet:
-    """One of each pair k, -k with 0 < |k| <= `k_max`, by increasing |k|.
+    """One of each pair k, -k with 0 < |k| <= `k_max` [h/Mpc] in a `box` [Mpc/h], by increasing |k|.
 
     A real field restricted to the set is a complex vector; a sum over k and -k is twice the real part of a
     sum over the vector. A smaller set in the same box is a prefix of a larger one. Modes of equal |k| form
@@ -85,6 +85,11 @@ class ModeSet:
     def shell_sizes(self) -> np.ndarray:
         """The modes of the set in each shell: half of those with that |k|."""
         return np.diff(self.shell_starts, append=self.size)
+
+    @property
+    def shells(self) -> np.ndarray:
+        """The shell of each mode."""
+        return np.arange(len(self.shell_starts), dtype=np.int32).repeat(self.shell_sizes)
 
     def shell_products(self, fields: np.ndarray) -> np.ndarray:
         """sum over k and -k of f_i(k) f_j(k)* in each shell, in float64: (m, size) gives (shells, m, m)."""

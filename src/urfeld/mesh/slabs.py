@@ -1,7 +1,7 @@
 """One grid over several devices. A real field is split along x, and its spectrum along k_y.
 
 Arrays keep their whole shapes, and XLA splits all that works cell by cell. Only what mixes slabs is written here, with
-`shard_map`. A size that the devices do not divide is padded meanwhile. Each device has all of a `ModeSet`'s vector.
+`shard_map`. A size that the devices do not divide is padded meanwhile. `vectors` does the same for modes.
 """
 
 import contextlib
@@ -21,6 +21,7 @@ from urfeld.mesh.backend import Function
 AXIS = "slab"
 REAL, SPECTRAL, WHOLE = P(AXIS), P(None, AXIS), P()
 _HALO = jax.make_user_context(None)
+_DEVICES = jax.make_user_context(None)  # so that a function is traced anew for others: its tables are on them
 
 
 @contextlib.contextmanager
@@ -35,6 +36,7 @@ def sharded(halo: float = 64.0, devices: Sequence[Any] | None = None) -> Iterato
         if len(devices) > 1:
             stack.enter_context(jax.set_mesh(Mesh(devices, (AXIS,), axis_types=(AxisType.Auto,))))
             stack.enter_context(_HALO(float(halo)))
+            stack.enter_context(_DEVICES(tuple(device.id for device in devices)))
         elif devices != jax.devices() or count() > 1:
             stack.enter_context(jax.set_mesh(None))
             stack.enter_context(jax.default_device(devices[0]))
@@ -82,7 +84,7 @@ def on_slabs(function: Callable[..., Any], inputs: Any, outputs: Any) -> Callabl
 
 
 def padded(array: jax.Array, axis: int, slabs: int) -> jax.Array:
-    widths = [(0, -size % slabs * (along == axis)) for along, size in enumerate(array.shape)]
+    widths = [(0, -size % slabs * (each == axis)) for each, size in enumerate(array.shape)]
     return jnp.pad(array, widths) if array.shape[axis] % slabs else array
 
 
@@ -117,35 +119,15 @@ def inverse_transform(spectrum: jax.Array) -> jax.Array:
     return on_slabs(local, SPECTRAL, REAL)(padded(spectrum, 1, slabs))[:n]
 
 
-def _own(places: Any, rows: int) -> jax.Array:
-    """`places` along k_y, counted from this slab's first; those of other slabs lie beyond its `rows`."""
+def own_places(places: Any, rows: int) -> jax.Array:
+    """`places` along the split axis, counted from this slab's first; those of other slabs lie beyond its `rows`."""
     shifted = jnp.asarray(places, np.int32) - jax.lax.axis_index(AXIS) * np.int32(rows)
     return jnp.where(shifted < 0, rows, shifted)
 
 
-def _last_three(spectrum: jax.Array) -> P:
-    return P(*[None] * (spectrum.ndim - 2), AXIS)
-
-
-def elements(spectrum: jax.Array, places: Sequence[np.ndarray]) -> jax.Array:
-    """spectrum[..., nx, ny, nz]."""
-
-    def local(part: jax.Array) -> jax.Array:
-        own = part.at[..., places[0], _own(places[1], part.shape[-2]), places[2]]
-        return jax.lax.psum(own.get(mode="fill", fill_value=0), AXIS)
-
-    return on_slabs(local, _last_three(spectrum), WHOLE)(padded(spectrum, spectrum.ndim - 2, count()))
-
-
-def from_elements(values: jax.Array, places: Sequence[np.ndarray], n: int) -> jax.Array:
-    """The spectrum that has `values` at `places`, and no others."""
-    rows = -(-n // count())
-
-    def local(whole: jax.Array) -> jax.Array:
-        empty = jnp.zeros((n, rows, n // 2 + 1), whole.dtype)
-        return empty.at[places[0], _own(places[1], rows), places[2]].add(whole, mode="drop")
-
-    return on_slabs(local, WHOLE, SPECTRAL)(values)[:, :n]
+def along(axis: int) -> P:
+    """The layout that splits this `axis`, counted from 1."""
+    return P(*[None] * (axis - 1), AXIS)
 
 
 def resized(spectrum: jax.Array, n: int, sources: np.ndarray) -> jax.Array:
@@ -153,7 +135,7 @@ def resized(spectrum: jax.Array, n: int, sources: np.ndarray) -> jax.Array:
 
     Only the smaller of the two grids is ever whole.
     """
-    old, slabs, layout, along_y = spectrum.shape[-2], count(), _last_three(spectrum), spectrum.ndim - 2
+    old, slabs, layout, along_y = spectrum.shape[-2], count(), along(spectrum.ndim - 1), spectrum.ndim - 2
     rows, half = -(-n // slabs), min(old, n) // 2
     beyond = np.pad(sources, (0, rows * slabs - n), constant_values=2 * old)
 
@@ -167,7 +149,7 @@ def resized(spectrum: jax.Array, n: int, sources: np.ndarray) -> jax.Array:
 
     def cropped(part: jax.Array) -> jax.Array:
         return jax.lax.psum_scatter(
-            picked(part, _own(beyond, part.shape[-2])), AXIS, scatter_dimension=along_y, tiled=True
+            picked(part, own_places(beyond, part.shape[-2])), AXIS, scatter_dimension=along_y, tiled=True
         )
 
     if n > old:

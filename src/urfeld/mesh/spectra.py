@@ -38,32 +38,32 @@ def _require_reach(modes: ModeSet, n: int) -> None:
 
 
 def _split(array: Any) -> Any:
-    """The module `slabs`, where `array` is JAX's and grids are split over devices."""
+    """The module `vectors`, where `array` is JAX's and grids are split over devices."""
     if isinstance(array, np.ndarray):
         return None
-    from urfeld.mesh import slabs
+    from urfeld.mesh import slabs, vectors
 
-    return slabs if slabs.count() > 1 else None
+    return vectors if slabs.count() > 1 else None
 
 
 def take(spectrum: Any, modes: ModeSet) -> Any:
     """The values of a JAX or NumPy `spectrum` on `modes`: shape (..., modes.size)."""
     n = spectrum.shape[-2]
     _require_reach(modes, n)
+    if vectors := _split(spectrum):
+        return vectors.elements(spectrum, modes)
     nx, ny, nz = modes.indices % n
-    if slabs := _split(spectrum):
-        return slabs.elements(spectrum, (nx, ny, nz))
     return spectrum[..., nx, ny, nz]
 
 
 def spectrum_from_values(values: Any, modes: ModeSet, n: int) -> Any:
     """The inverse of `take`, in NumPy or JAX: the spectrum that has `values` on `modes` and no other modes."""
     _require_reach(modes, n)
+    if vectors := _split(values):
+        return vectors.from_elements(values.astype(np.result_type(values, np.complex64)), modes, n)
     xp, plane = values.__array_namespace__(), np.flatnonzero(modes.indices[2] == 0)  # there k and -k are stored
     places = tuple(np.hstack([modes.indices, -modes.indices[:, plane]]) % n)
     stored = xp.concat([values, values[plane].conj()])
-    if slabs := _split(values):
-        return slabs.from_elements(stored.astype(np.result_type(values, np.complex64)), places, n)
     spectrum = xp.zeros((n, n, n // 2 + 1), np.result_type(values, np.complex64))
     if xp is not np:
         return spectrum.at[places].set(stored, unique_indices=True)

@@ -20,7 +20,7 @@ from urfeld.measure.catalogue import Catalogue
 from urfeld.measure.mask import Mask, cells_of
 from urfeld.mesh.field import MeshField
 from urfeld.mesh.grid import Grid, fft_friendly
-from urfeld.mesh.hosts import require_device_memory
+from urfeld.mesh.hosts import require_device_memory, whole
 from urfeld.mesh.modes import ModeSet
 from urfeld.mesh.slabs import require_within_halo
 from urfeld.mesh.spectra import by_wavenumber, cropped_spectrum, field_from_values, take, wavenumbers
@@ -119,7 +119,7 @@ def biased_mock(
         transfer = density_per_potential(cosmology, wavenumbers(box, least.n))
         potential = spectrum * by_wavenumber((1 / transfer).astype(np.float32), least.n)
     rate = growth_rate(cosmology, redshift) if f is None else f
-    fields = np.asarray(
+    fields = whole(
         advect(lagrangian_fields(spectrum * np.float32(growth), box, model, potential), alpha, box, model, rate)
     )
     require_within_halo(fields)

@@ -4,23 +4,26 @@ Each stage and round has its own seed, so the chains do not depend on where a ru
 """
 
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
-from urfeld.field.free.history import ROUND, History, begun, extended, from_arrays, to_arrays
+from urfeld.field.free.history import ROUND, History, begun, extended, from_arrays, to_arrays, to_pieces
 from urfeld.field.free.moves import draw
 from urfeld.field.free.placement import chain_runner
 from urfeld.field.free.problem import Problem, first_values
 from urfeld.field.free.warmup import STAGES, first_chain, warm, with_shared_frame
 from urfeld.inference.convergence import effective_draws, r_hat
 from urfeld.inference.kernels import Tally
-from urfeld.mesh.hosts import is_lead
+from urfeld.mesh.hosts import by_lead, from_each, is_lead
+from urfeld.mesh.resident import on_host
 from urfeld.progress import Track
-from urfeld.store.checkpoints import load_checkpoint, save_checkpoint
+from urfeld.store.checkpoints import Parts, load_checkpoint, save_checkpoint, save_part
 
 MOST_R_HAT = 1.05
 CHECKPOINT_SECONDS = 2.0
@@ -84,10 +87,23 @@ def _rounds(
             jobs = [partial(draw, problem.target, *each, ROUND) for each in zip(history.chains, seeds, strict=True)]
             stretches, moments, fields = zip(*run(jobs), strict=True)
             history = extended(history, stretches, moments)
-            if on_fields and is_lead():
-                on_fields(history.rounds, np.array(fields))
+            if on_fields:
+                fields = on_host(fields)
+                if is_lead():
+                    on_fields(history.rounds, np.array(fields))
+            del moments, fields  # or the devices would hold them through the next round
             done = _share_done(problem, history)
             yield history
+
+
+def _save(folder: Path, identity: dict[str, Any], history: History) -> None:
+    """With several processes each writes its own part, and the lead then the file that vouches for them."""
+    number = history.stages + history.rounds
+    if jax.process_count() == 1:
+        return save_checkpoint(folder, number, identity, to_arrays(history))
+    parts, (small, pieces) = Parts(jax.process_count(), from_each(uuid.uuid4().hex)[0]), to_pieces(history)
+    save_part(folder, number, jax.process_index(), parts, pieces)
+    by_lead(partial(save_checkpoint, folder, number, identity, small, parts))
 
 
 def run_chains(
@@ -95,16 +111,20 @@ def run_chains(
 ) -> tuple[History, list[Path]]:
     """Also gives the damaged checkpoints that were passed over."""
     arrays, damaged = load_checkpoint(folder, problem.identity) if folder else (None, [])
-    history = saved = from_arrays(arrays) if arrays else None
-    due = 0.0
+    history = from_arrays(arrays) if arrays else None
+    saved, due = history and history.stages + history.rounds, 0.0
+    del arrays
 
     def reached(new: History, is_last: bool = False) -> None:
         nonlocal history, saved, due
         history = new
-        if folder and is_lead() and new is not saved and (is_last or time.monotonic() >= due):
+        if folder and new.stages + new.rounds != saved and (is_last or from_each(time.monotonic() >= due)[0]):
             start = time.monotonic()
-            save_checkpoint(folder, new.stages + new.rounds, problem.identity, to_arrays(new))
-            saved, due = new, start + max(CHECKPOINT_SECONDS, 50 * (time.monotonic() - start))  # 2 % of the time
+            _save(folder, problem.identity, new)
+            saved, due = (
+                new.stages + new.rounds,
+                start + max(CHECKPOINT_SECONDS, 50 * (time.monotonic() - start)),
+            )  # 2 % of the time
 
     with chain_runner(problem.options, problem.size, problem.halo) as run:
         for each in _warm_up(problem, history, run, track):
@@ -113,4 +133,4 @@ def run_chains(
         for each in _rounds(problem, history, run, on_fields, track):
             reached(each)
     reached(history, is_last=True)
-    return history, damaged
+    return on_host(history), damaged

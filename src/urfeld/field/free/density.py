@@ -24,6 +24,7 @@ from urfeld.field.noise import IsotropicNoise
 from urfeld.field.shape import Shape
 from urfeld.mesh.fourier import to_fourier, to_real
 from urfeld.mesh.modes import ModeSet
+from urfeld.mesh.resident import split, table
 from urfeld.mesh.spectra import spectrum_from_values, take
 
 
@@ -37,6 +38,9 @@ class Data(NamedTuple):
     amplitude: Any
     shot_noise: Any
     transfer: Any = None
+
+    def on_devices(self) -> "Data":
+        return Data(split(self.tracers), split(self.amplitude), jnp.asarray(self.shot_noise), split(self.transfer))
 
 
 def as_parts(values: Any) -> jax.Array:
@@ -69,7 +73,7 @@ class JointPosterior:
 
     def amplitude(self, values: dict[str, Any], data: Data) -> Any:
         """The rms of each initial mode at the tracers' redshift."""
-        of_shape = self.shape.amplitude(values, jnp).repeat(self.initial.shell_sizes) if self.shape else 1
+        of_shape = self.shape.amplitude(values, jnp)[table(self.initial.shells)] if self.shape else 1
         return values["alpha"] * data.amplitude * of_shape
 
     def variance(self, values: dict[str, Any]) -> Any:
@@ -77,10 +81,10 @@ class JointPosterior:
 
         In redshift space the exponent also has noise_mu2 x mu^2.
         """
-        x = (self.observed.k / self.observed.k_max) ** 2
+        x = table((self.observed.k / self.observed.k_max) ** 2)
         exponent = sum(values.get(name, 0.0) * x**power for power, name in enumerate(NOISE_SHAPE, 1))
         if ANISOTROPY in values:
-            exponent += values[ANISOTROPY] * x * self.observed.mu2(self.model.axis or 0)
+            exponent += values[ANISOTROPY] * x * table(self.observed.mu2(self.model.axis or 0))
         return values["P_noise"] / self.box**3 * jnp.exp(exponent)
 
     def potential_response(self, values: dict[str, Any], data: Data) -> Any:

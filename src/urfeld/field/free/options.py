@@ -21,7 +21,9 @@ _MOST_ESS = 10_000  # what the thinned draws of two chains can hold
 
 @dataclass(frozen=True)
 class SampleOptions:
-    """`priors` maps a parameter to a `Normal` or a fixed number; all but the bias may also be `Uniform`.
+    """The priors, the noise model and the chains of `sample_field` and `reconstruct_field`.
+
+    `priors` maps a parameter to a `Normal` or a fixed number; all but the bias may also be `Uniform`.
 
     `noise` is "density", the default for a catalogue, or "gaussian". Its log variance runs to k^`noise_order`.
     `sampler` is "adjusted", "nuts" or "mclmc". The `chains` run until every parameter has `ess` effective samples and

@@ -6,10 +6,11 @@ import jax
 import numpy as np
 from scipy.optimize import minimize
 
-from urfeld.field.free.frame import Frame, Point, bands, to_point, value_and_gradient
-from urfeld.field.free.moves import Target
+from urfeld.field.free.frame import Frame, Point, bands, slopes_on_host, to_point
+from urfeld.field.free.moves import Target, resident
 from urfeld.field.free.shear import shear_grid
 from urfeld.inference.whitening import Whitening
+from urfeld.mesh.resident import on_host, split
 
 
 def prior_widths(target: Target) -> np.ndarray:
@@ -28,7 +29,7 @@ def first_frame(target: Target, values: Mapping[str, float]) -> Frame:
     rows = 1 + len(centre)
     return Frame(
         Whitening(centre, factor, *posterior.parameters.bounds(shot_noise)),
-        np.zeros((rows, 2 * size), np.float32),
+        np.zeros((rows, 2, size), np.float32),
         np.zeros((rows, len(bands(posterior)))),
         np.zeros((7, *shear_grid(posterior.initial).shape), np.float32),
     )
@@ -43,15 +44,15 @@ def climb(
     """
     posterior, free = target.posterior, target.posterior.parameters.free
     moving = np.append([name in varied for name in free], np.ones(2 * posterior.initial.size))
-    frame, data = frame._replace(whitening=frame.whitening.without_bounds()), target.data
 
     def cost(position: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = value_and_gradient(position, posterior, frame, data)
-        return -float(value), -np.asarray(gradient) * moving
+        value, gradient = slopes_on_host(position, posterior, frame, data)
+        return -float(value), -gradient * moving
 
     with jax.enable_x64():
+        frame, data = resident(frame._replace(whitening=frame.whitening.without_bounds()), target.data)
         options = {"maxiter": most_steps, "ftol": 0, "gtol": 0.01}
         found = minimize(cost, np.zeros(len(moving)), jac=True, method="L-BFGS-B", options=options)
         found.x[len(free) :] += jolt
-        point = jax.device_get(to_point(found.x, posterior, frame, data)[0])
+        point = on_host(to_point(split(found.x), posterior, frame, data)[0])
     return point, found.nfev, float(np.sqrt(np.mean(found.jac**2)))

@@ -11,6 +11,7 @@ from urfeld.field.free.options import SampleOptions
 from urfeld.machine import in_parallel, thread_count
 from urfeld.mesh import hosts
 from urfeld.mesh.backend import on_cpu
+from urfeld.mesh.resident import on_host
 from urfeld.mesh.slabs import sharded
 from urfeld.workers import Job, Workers
 
@@ -37,9 +38,13 @@ def device_groups(options: SampleOptions, size: float) -> list[list[Any]] | None
     return [local[start : start + width] for start in range(0, len(local), width)]
 
 
-def _on(devices: list[Any] | None, halo: float, jobs: Sequence[Job]) -> list[Any]:
+def _fetched(job: Job) -> Any:
+    return on_host(job())
+
+
+def _on(devices: list[Any], halo: float, jobs: Sequence[Job]) -> list[Any]:
     with sharded(halo, devices):
-        return [job() for job in jobs]
+        return [_fetched(job) for job in jobs]
 
 
 def _on_groups(groups: list[list[Any]], halo: float, jobs: Sequence[Job]) -> list[Any]:
@@ -51,11 +56,15 @@ def _on_groups(groups: list[list[Any]], halo: float, jobs: Sequence[Job]) -> lis
 
 @contextlib.contextmanager
 def chain_runner(options: SampleOptions, size: float, halo: float) -> Iterator[Callable[[Sequence[Job]], list[Any]]]:
-    """A function that runs one job for each chain, and gives every process all the results."""
-    if jax.device_count() == 1:
-        with Workers(process_count(options)) as workers:
-            yield workers.in_order
-    elif groups := device_groups(options, size):
+    """A function that runs one job for each chain, and gives every process all the results.
+
+    Where the chains take turns on the same devices, their results stay there. Otherwise they come to the host.
+    """
+    if (processes := process_count(options)) > 1:
+        with Workers(processes) as workers:
+            yield lambda jobs: workers.in_order([partial(_fetched, job) for job in jobs])
+    elif jax.device_count() > 1 and (groups := device_groups(options, size)):
         yield partial(_on_groups, groups, halo)
     else:
-        yield partial(_on, None, halo)
+        with Workers(1) as here, sharded(halo):
+            yield here.in_order

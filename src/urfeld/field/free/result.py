@@ -22,7 +22,9 @@ class Correlation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Reconstruction:
-    """The density contrasts in `fields` are (n, n, n), with element [0, 0, 0] at the origin.
+    """The initial and the evolved field that tracers imply, as `reconstruct_field` finds them.
+
+    The density contrasts in `fields` are (n, n, n), with element [0, 0, 0] at the origin.
 
     "initial" is the linear field scaled to z = 0, with the modes up to the cutoff. "evolved" is the matter at the
     tracers' redshift, with those up to k_max. `truth` is the true "initial" field, where it was given. Where
@@ -43,7 +45,9 @@ class Reconstruction:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FieldPosterior(Reconstruction):
-    """`fields` has the posterior means, and "initial_variance" and "evolved_variance".
+    """The joint posterior of the parameters and the initial field, as `sample_field` draws it.
+
+    `fields` has the posterior means, and "initial_variance" and "evolved_variance".
 
     `chains` holds (chains, draws) of each parameter that varies, as `arviz.from_dict` takes them, and `log_posterior`
     that of the parameters and the modes together. `limits` has the priors' ends. An estimate's `best` is its median.

@@ -20,6 +20,7 @@ from urfeld.field.free.problem import first_values, pose
 from urfeld.field.free.result import FieldPosterior, Reconstruction
 from urfeld.field.free.summary import described, summarise
 from urfeld.mesh.hosts import by_lead
+from urfeld.mesh.resident import on_host
 from urfeld.mesh.slabs import require_within_halo, sharded
 from urfeld.progress import Track, silent
 
@@ -44,6 +45,8 @@ def sample_field(
     track: Track = silent,
 ) -> FieldPosterior:
     """The joint posterior of sigma8, bias, noise and the initial field, from tracers at `redshift`.
+
+    It samples Eq. 3.12 of Schmidt et al. (2019).
 
     `tracers` is (N, 3) positions in a `box` [Mpc/h], a `Catalogue`, or a `MeshField` with its number density `nbar`
     [(h/Mpc)^3]. `power` replaces CAMB's linear spectrum at z = 0. `truth` is the linear field scaled to
@@ -92,7 +95,8 @@ def reconstruct_field(
             climb(target, frame, varied, _MOST_CLIMBS)
             for frame in track([first_frame(target, values)], "Reconstruction")
         )
-        initial, evolved = require_within_halo(real_fields(target, point))
+        fields = real_fields(point.on_devices(), target.posterior, target.data.on_devices())
+        initial, evolved = on_host(require_within_halo(fields))
     held = {name: value for name, value in values.items() if name not in varied}
     found = {"sampler": "map", "gradients": gradients, "slope": slope, "held": held}
     failure = f"Not converged: the rms slope is still {slope:.2g} after {gradients} gradients. Lower the cutoff."

@@ -15,6 +15,7 @@ from urfeld.bias.model import ForwardModel
 from urfeld.mesh.fourier import GRADIENT, derivatives, inverse_k_squared, to_fourier, to_real
 from urfeld.mesh.grid import Grid, fft_friendly
 from urfeld.mesh.modes import ModeSet
+from urfeld.mesh.resident import table
 from urfeld.mesh.spectra import spectrum_from_values, take
 
 _LONG = 0.6  # of k_max
@@ -54,4 +55,4 @@ def long_response(background: jax.Array, short: jax.Array, change: jax.Array, mo
     drifts = sum(m[1 + i] * u[4 + i] + u[1 + i] * m[4 + i] for i in range(3))
     # 2 d_i g_j d_i g'_j = laplacian(g.g') - g.grad y' - g'.grad y
     plain, inner = 2 * local * m[0] * u[0] + (drift - tidal) * drifts, sum(m[4 + i] * u[4 + i] for i in range(3))
-    return take(to_fourier(plain), long) - tidal * (long.k**2).astype(m.dtype) * take(to_fourier(inner), long)
+    return take(to_fourier(plain), long) - tidal * table((long.k**2).astype(m.dtype)) * take(to_fourier(inner), long)

@@ -3,25 +3,21 @@
 The parameters move slowly because the modes pull on them at random. That pull is least where the mean of
 d/d(coordinate) of the modes' gradient vanishes, which finite differences at the chain's own samples give. The
 parameters stand still meanwhile: a frame that followed the current sample would push them.
+
+This algebra is the host's, on whole vectors.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from urfeld.field.free.frame import (
-    Frame,
-    background,
-    bands,
-    recentred,
-    unit_modes,
-    value_and_gradient,
-)
+from urfeld.field.free.frame import Frame, background, bands, recentred, slopes_on_host, unit_modes
 from urfeld.field.free.mass import stiffness_slope
-from urfeld.field.free.moves import LENGTH, Chain, Curvature, Target, walk, with_mass
+from urfeld.field.free.moves import LENGTH, Chain, Curvature, Target, resident, walk, with_mass
 from urfeld.field.free.peak import climb, first_frame, prior_widths
-from urfeld.mesh.hosts import whole
+from urfeld.mesh.resident import on_host, split
 
 # Each stage is (probes of the frame, transitions). The chains share their frames before the last.
 STAGES = ((3, 5), (3, 8), (4, 12), (6, 16), (12, 0), (0, 25))
@@ -45,7 +41,8 @@ def _renew_modes(target: Target, chain: Chain, generator: np.random.Generator, c
     frozen = chain.frame._replace(whitening=whitening._replace(factor=1e-6 * whitening.factor))
     moved, accepted = chain._replace(frame=frozen), 0
     for _ in range(_TRIES * count):
-        before, moved = moved.point.modes, walk(target, moved, generator, 1, min(np.pi / 2, 5 * moved.step), 0.4).chain
+        before, length = moved.point.modes, min(np.pi / 2, 5 * moved.step)
+        moved = on_host(walk(target, moved, generator, 1, length, 0.4).chain)
         accepted += not np.allclose(before, moved.point.modes, atol=1e-3)
         if accepted == count:
             break
@@ -63,17 +60,17 @@ def _damped(pull: np.ndarray, stiffness: Callable[[np.ndarray], np.ndarray], rat
 
 def _probe(target: Target, chain: Chain, index: int) -> Chain:
     """One implicit step of Robbins and Monro for a frame that is centred on the chain. The Hessian in u is H."""
-    posterior, data, frame = target.posterior, target.data, chain.frame
+    posterior, frame = target.posterior, chain.frame
     count, tents, rate = len(chain.point.coordinates), bands(posterior), min(0.4, 2 / (index + 2))
-    straight = jax.device_put(frame._replace(whitening=frame.whitening.without_bounds()))
-    unit, terms = jax.device_get(unit_modes(chain.point, posterior, straight, data))
+    straight, data = resident(frame._replace(whitening=frame.whitening.without_bounds()), target.data)
+    unit, terms = on_host(found := unit_modes(chain.point.on_devices(), posterior, straight, data))
     start = np.append(np.zeros(count), unit)
-    here = np.asarray(value_and_gradient(start, posterior, straight, data)[1])
+    here = slopes_on_host(start, posterior, straight, data)[1]
 
     def change(direction: np.ndarray, distance: float) -> np.ndarray:
         """Of the gradient, along a `direction`."""
         step = distance / max(float(np.linalg.norm(direction)), 1e-30)
-        return (np.asarray(value_and_gradient(start + step * direction, posterior, straight, data)[1]) - here) / step
+        return (slopes_on_host(start + step * direction, posterior, straight, data)[1] - here) / step
 
     def stiffness(modes: np.ndarray) -> np.ndarray:
         return -change(np.append(np.zeros(count), modes), _MODE_DIFFERENCE)[count:]
@@ -87,14 +84,17 @@ def _probe(target: Target, chain: Chain, index: int) -> Chain:
     precision = tents @ (here[count:].reshape(2, -1) ** 2).mean(axis=0) / tents.sum(axis=1)
     widenings = np.vstack([-np.log(precision) @ tents, (unit * pulls).mean(axis=1)]) / 2
     shifts = np.concatenate([unit[None], pulls]) * np.exp(terms.log_width) / terms.gain
+    straight = straight._replace(background=background(found[1], posterior))
     frame = frame._replace(
-        shift=frame.shift + (rate * shifts.reshape(len(shifts), -1)).astype(np.float32),
+        shift=frame.shift + (rate * shifts).astype(np.float32),
         log_width=frame.log_width + rate * np.linalg.solve(tents @ tents.T, tents @ widenings.T).T,
-        background=whole(background(terms, posterior)),
+        background=on_host(straight.background),
     )
-    twice_slowed = with_mass(with_mass(here, posterior, frame, chain.curvature), posterior, frame, chain.curvature)
-    slope = stiffness_slope(here[count:], frame.background[0], posterior.initial)
-    seen = jax.device_get(((hessian + hessian.T) / 2, slopes[:, count:] @ np.asarray(twice_slowed)[count:], slope))
+    twice_slowed, curvature = split(here), jax.tree.map(jnp.asarray, chain.curvature)
+    for _ in range(2):
+        twice_slowed = with_mass(twice_slowed, posterior, straight, curvature)
+    slope = stiffness_slope(split(here[count:].reshape(2, -1)), straight.background, posterior.initial)
+    seen = (hessian + hessian.T) / 2, slopes[:, count:] @ on_host(twice_slowed)[count:], on_host(slope)
     weight, pairs = min(1, 3 / (index + 2)), zip(chain.curvature, seen, strict=True)
     curvature = Curvature(*(old + weight * np.nan_to_num(new - old, posinf=0, neginf=0) for old, new in pairs))
     return chain._replace(frame=frame, curvature=curvature, gradients=chain.gradients + 1 + 3 * count)
@@ -123,7 +123,7 @@ def warm(target: Target, chain: Chain, seed: list[int], probes: int, transitions
         if transitions:
             length = min(LENGTH, 12 * chain.step) if probes else LENGTH
             chain = walk(target, chain, generator, transitions, length, 0.3 if probes else 0.15).chain
-    return chain
+    return on_host(chain)
 
 
 def with_shared_frame(target: Target, chains: Sequence[Chain]) -> list[Chain]:
