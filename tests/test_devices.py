@@ -16,7 +16,7 @@ from urfeld.store.checkpoints import Parts, checkpoints_in, load_checkpoint, sav
 
 MANUAL = (Path(__file__).parents[1] / "docs/devices.md").read_text()
 SPLIT = """
-import re, jax, pytest
+import json, re, jax, pytest
 from urfeld.mesh.slabs import spread
 
 def loss(field):
@@ -58,9 +58,9 @@ for count in (1, 4, 3):
         pieces = own_pieces(split(position), -1)
     assert len(pieces) == count and (np.concatenate([pieces[at] for at in sorted(pieces)]) == position).all()
     assert np.allclose(results[-1], results[0], atol=1e-4)
-assert "all-gather" not in programs[1].as_text()
-longest = max(map(int, re.findall(r"[\\[,](\\d+)[,\\]]", " ".join(re.findall(r"= \\S+", programs[1].as_text())))))
-assert modes.size / 4 <= longest < modes.size
+shared = re.findall(r"= (.+?) (all-gather|all-reduce|constant)\\(", programs[1].as_text())
+sizes = [np.prod(json.loads(shape)) for result, _ in shared for shape in re.findall(r"\\[[\\d,]*\\]", result)]
+assert max(sizes) < modes.size / 4
 """
 INTERRUPTED = """
 import os, signal, urfeld.app.cli, urfeld.app.mock_stages as stages, jax

@@ -108,7 +108,7 @@ def _sample_into(out: Path, config: SampleConfig, overwrite: bool, resume: bool,
     facts = {"format": FIELDS_FORMAT, "BoxSize": file.box, "tracer_redshift": file.redshift}
 
     def on_fields(number: int, fields: np.ndarray) -> None:
-        if every and number % every == 0:
+        if number % every == 0:
             names = [f"{name}_{chain + 1}" for chain in range(len(fields)) for name in ("initial", "evolved")]
             arrays = dict(zip(names, np.concatenate(fields), strict=True))
             write_arrays(work / f"fields-{number:06}.h5", arrays, settings, **facts)
@@ -130,7 +130,12 @@ def _sample_into(out: Path, config: SampleConfig, overwrite: bool, resume: bool,
         by_lead(remove_outdated)
     else:
         found = sample_field(
-            tracers, cosmology, checkpoints=work, on_fields=on_fields, on_start=remove_outdated, **given
+            tracers,
+            cosmology,
+            checkpoints=work,
+            on_fields=on_fields if every else None,
+            on_start=remove_outdated,
+            **given,
         )
     result = _store(found, work, settings, inputs, facts)
     if is_lead():

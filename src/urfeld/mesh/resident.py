@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.multihost_utils import broadcast_one_to_all
 from jax.sharding import NamedSharding
 
 from urfeld.mesh.hosts import whole
@@ -77,12 +78,23 @@ def table(values: np.ndarray) -> Any:
     return opened(Split(stored[...], values.shape[-1], MODES))
 
 
+def _assembled(array: jax.Array) -> np.ndarray:
+    """As `whole`, but a share at a time, since all of it need not fit on one device."""
+    if array.is_fully_addressable:
+        return np.asarray(array)
+    result, own = np.zeros(array.shape, array.dtype), {shard.device: shard.data for shard in array.addressable_shards}
+    with jax.set_mesh(None), jax.enable_x64():
+        for device, index in array.sharding.devices_indices_map(array.shape).items():
+            result[index] = broadcast_one_to_all(np.asarray(own.get(device, result[index])), device in own)
+    return result
+
+
 def on_host(tree: Any) -> Any:
     """With all that is on devices as whole NumPy arrays. Every process that has a share must call it."""
 
     def fetched(leaf: Any) -> Any:
         if _is_split(leaf):
-            return _cut(whole(leaf.array), leaf.axis, 0, leaf.size)
+            return _cut(_assembled(leaf.array), leaf.axis, 0, leaf.size)
         return whole(leaf) if isinstance(leaf, jax.Array) else leaf
 
     return jax.tree.map(fetched, tree, is_leaf=_is_split)

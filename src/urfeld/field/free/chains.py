@@ -133,4 +133,4 @@ def run_chains(
         for each in _rounds(problem, history, run, on_fields, track):
             reached(each)
     reached(history, is_last=True)
-    return on_host(history), damaged
+    return history._replace(moments=on_host(history.moments)), damaged
