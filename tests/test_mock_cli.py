@@ -42,7 +42,7 @@ def arrays(folder):
 
 
 def assert_same_run(*folders):
-    """Bit for bit on a CPU. A GPU adds particles to a mesh in no fixed order, so its halos may gain or lose a member."""
+    """Bit for bit on a CPU. A GPU adds particles to a mesh in no fixed order, so a halo may gain or lose a member."""
     found, expected = map(arrays, folders)
     if backend.on_cpu():
         np.testing.assert_equal(found, expected)

@@ -1,7 +1,7 @@
 """Particle-to-mesh and mesh-to-particle loops for accelerators: XLA's scatter and gather.
 
-`scatter` and `gather` have the interface that `urfeld.mesh.particles` describes. They loop over the stencil's planes, and
-unroll the nodes in each: XLA then reads a whole plane in one kernel, and memory does not grow with the window.
+`scatter` and `gather` have the interface that `urfeld.mesh.particles` describes. They loop over the stencil's planes,
+and unroll the nodes in each: XLA then reads a whole plane in one kernel, and memory does not grow with the window.
 """
 
 import itertools
