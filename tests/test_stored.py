@@ -41,6 +41,17 @@ def test_a_sample_run_is_resumed_from_its_checkpoint(copy, monkeypatch):
         np.testing.assert_allclose(after, before, rtol=1e-6)
 
 
+def test_one_process_resumes_the_sample_run_of_two(tmp_path, monkeypatch):
+    """Two hosts of release 0.5.0 added a round to that run, and each wrote a part of the checkpoint."""
+    monkeypatch.setattr("urfeld.app.sample_report.sample_report", lambda *_: "")
+    stored = STORED.parent / "0.5.0/sample-on-two-hosts"
+    out = shutil.copytree(stored, tmp_path / "run", ignore=shutil.ignore_patterns("*.txt"))
+    urfeld.run_sample(STORED / "sample.toml", out, resume=True)
+    np.testing.assert_allclose(*(np.loadtxt(folder / "chain_2.txt") for folder in (out, stored)), rtol=1e-6)
+    sums = [np.load(stored / f"checkpoint-000008-{host}.npz")[f"moments -3 {5 * host}"][0, 1] for host in (0, 1)]
+    np.testing.assert_allclose(read_array(out / "fields.h5", "evolved"), np.concatenate(sums) / 2, rtol=1e-6)
+
+
 def test_a_sample_runs_chains_and_fields_open():
     with h5py.File(STORED / "sample/chains.nc") as file:
         assert file["posterior/alpha"][1] == pytest.approx(np.loadtxt(STORED / "sample/chain_2.txt")[:, 2])

@@ -19,9 +19,12 @@ import urfeld
 
 ROUNDING = 2e-5  # of the largest value: float32's 1e-7 through sums of 10^5 terms and a dozen transforms
 GRID = urfeld.Grid(1000.0, 96)
-_COSTS = ("memory", "gathered", "exchanges", "halos")
+_COSTS = ("memory", "gathered", "exchanges", "halos", "ring")
 _PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 EAGER = "import urfeld.app.cli, urfeld.app.mock_stages as s; s.CHECKPOINT_SECONDS = 0; urfeld.app.cli.main()"
+BRIEF = f"""from urfeld.field.free import history, warmup
+warmup.STAGES, warmup._CLIMBS, history.ROUND = ((1, 1), (0, 1)), 3, 4
+{EAGER}"""
 MOCK = 'cosmology.preset = "schmidt2019"\nmock.box = 200.0\ngravity = { particles = 64, steps = 30 }'
 TRACERS = """cosmology.preset = "schmidt2019"
 mock = { box = 300.0, redshifts = [1.0] }
@@ -70,10 +73,10 @@ def _functions():
     }
 
 
-def _collectives(program, kind):
-    """The bytes that each such operation of a compiled program leaves on a device."""
+def _collectives(program, kind, types="a-z"):
+    """The bytes that each such operation of a compiled program leaves on a device, by the initials of their `types`."""
     results = re.findall(rf"= (.+?) {kind}(?:-start)?\(", program)
-    shapes = [re.findall(r"[a-z](\d+)\[([\d,]+)\]", result) for result in results]
+    shapes = [re.findall(rf"[{types}](\d+)\[([\d,]+)\]", result) for result in results]
     return [sum(int(bits) // 8 * int(np.prod(json.loads(f"[{size}]"))) for bits, size in each) for each in shapes]
 
 
@@ -98,7 +101,8 @@ def _gradients():
             found[f"{name}/memory"] = _memory(program)
             found[f"{name}/gathered"] = max(_collectives(text, "all-gather"), default=0)
             found[f"{name}/exchanges"] = [len(sizes := _collectives(text, "all-to-all")), sum(sizes)]
-            found[f"{name}/halos"] = sum(_collectives(text, "collective-permute"))
+            found[f"{name}/halos"] = sum(_collectives(text, "collective-permute", "f"))
+            found[f"{name}/ring"] = jax.device_count() * sum(_collectives(text, "collective-permute", "cs"))
     return found
 
 
@@ -185,10 +189,11 @@ def values(shared):
         yield f"{name} on 1: {memory / 1e6:.0f} MB; the gradient's jitter is {jitter:.0e}", jitter < most
         for label, split in found.items():
             errors = [abs(split[key] - one[key]).max() / abs(one[key]).max() for key in (f"{name}/{x}" for x in "vfg")]
-            used, gathered, (count, moved), halos = (split[f"{name}/{key}"] for key in _COSTS)
+            used, gathered, (count, moved), halos, ring = (split[f"{name}/{key}"] for key in _COSTS)
             text = f"{name} on {label}: value, field and gradient differ by {', '.join(f'{x:.0e}' for x in errors)}; "
             text += f"{used / 1e6:.0f} MB; largest all-gather {gathered} B; "
-            text += f"{count} all-to-alls of {moved / 1e6:.1f} MB, halos {halos / 1e6:.1f} MB"
+            text += f"{count} all-to-alls of {moved / 1e6:.1f} MB, halos {halos / 1e6:.1f} MB, "
+            text += f"modes {ring / 1e6:.2f} MB"
             limit = 1e-11 if "float64" in name else ROUNDING
             is_equal = max(errors[:2]) < limit and errors[2] < max(limit, 3 * jitter)
             share = used / min(memory, found["2"][f"{name}/memory"]) * int(label.split()[0]) / 2
@@ -210,9 +215,9 @@ def sampler(shared):
         yield text, max(errors) < ROUNDING and falls and max(split["gathered"], split["constant"]) < 4 * one["modes"]
 
 
-def _two(*words):
+def _two(*words, program=EAGER):
     where = ["--distributed", "--coordinator", _free_address(), "--processes", 2, "--rank"]
-    return [_start(["-c", EAGER, *words, *where, rank], **_PIPES) for rank in (0, 1)]
+    return [_start(["-c", program, *words, *where, rank], **_PIPES) for rank in (0, 1)]
 
 
 def _on_two(*words):
@@ -244,27 +249,30 @@ def commands(shared):
 
 
 def resumed(shared):
-    """Two processes with one grid stop after a round. From their checkpoint, one and two each make another."""
+    """Two processes with one grid stop after a round. From their checkpoint, one and two each make another.
+
+    The warm-up and the rounds are cut short, so that rounding errors have no time to grow.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch)
         (out / "mock.toml").write_text(TRACERS)
         urfeld.run_mock(out / "mock.toml", out / "mock")
 
-        def run(start, folder, gradients):
+        def run(processes, folder, gradients):
             """Too short to converge, so its result says whether it ran."""
             sampler = f"--set=sampler={{chains=2, spread='grid', processes=1, max_gradients={gradients}}}"
-            for process in start("sample", out / "mock/sample_z1.toml", SMALL[0], sampler, "--out", folder, "--resume"):
+            words = ["sample", out / "mock/sample_z1.toml", SMALL[0], sampler, "--out", folder, "--resume"]
+            for process in _two(*words, program=BRIEF) if processes == 2 else [_start(["-c", BRIEF, *words], **_PIPES)]:
                 errors = process.communicate()[1]
                 assert process.returncode in (0, 1) and "Traceback" not in errors, errors
             return urfeld.read_result(folder)["diagnostics"]
 
-        first = run(_two, out / "2", 1)
-        sizes = [path.stat().st_size for path in sorted(out.glob("2/checkpoint-000007*"))]
+        first = run(2, out / "2", 1)
+        sizes = [path.stat().st_size for path in sorted(out.glob("2/checkpoint-000003*"))]
         text = f"two processes write parts of {sizes[0]:,} and {sizes[1]:,} B, and {sizes[2]:,} B beside them"
         yield text, first["hosts"] == 2 and 0.9 < sizes[0] / sizes[1] < 1.1 and sizes[2] < sizes[0]
         shutil.copytree(out / "2", out / "1")
-        two = run(_two, out / "2", first["gradients"] + 1)
-        one = run(lambda *words: [_start(["-m", "urfeld", *words], **_PIPES)], out / "1", first["gradients"] + 1)
+        one, two = (run(count, out / str(count), first["gradients"] + 1) for count in (1, 2))
         alphas = [np.loadtxt(out / count / "chain_1.txt")[:, 2] for count in "12"]
         fields = [urfeld.read_mesh(out / count / "fields.h5", dataset="initial").values for count in "12"]
         errors = [abs(a - b).max() / a.std() for a, b in (alphas, fields)]

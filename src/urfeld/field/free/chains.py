@@ -121,10 +121,8 @@ def run_chains(
         if folder and new.stages + new.rounds != saved and (is_last or from_each(time.monotonic() >= due)[0]):
             start = time.monotonic()
             _save(folder, problem.identity, new)
-            saved, due = (
-                new.stages + new.rounds,
-                start + max(CHECKPOINT_SECONDS, 50 * (time.monotonic() - start)),
-            )  # 2 % of the time
+            saved = new.stages + new.rounds
+            due = start + max(CHECKPOINT_SECONDS, 50 * (time.monotonic() - start))  # 2 % of the time
 
     with chain_runner(problem.options, problem.size, problem.halo) as run:
         for each in _warm_up(problem, history, run, track):

@@ -134,10 +134,8 @@ def walk(
 def real_fields(point: Point, posterior: JointPosterior, data: Data) -> Any:
     """The linear field at the tracers' redshift and the evolved matter, on the particles' grid."""
     point, data = opened((point, data))
-    values, n = (
-        posterior.parameters.values(point.coordinates, data.shot_noise)[0],
-        posterior.model.grids(posterior.box).particles.n,
-    )
+    values = posterior.parameters.values(point.coordinates, data.shot_noise)[0]
+    n = posterior.model.grids(posterior.box).particles.n
     linear, _, matter = posterior.fields(values, point.modes, data)
     spectra = spectrum_from_values(linear, posterior.initial, n), spectrum_from_values(matter, posterior.observed, n)
     return split(jnp.stack([to_real(spectrum) for spectrum in spectra]), PLANES)
