@@ -61,6 +61,8 @@ for count in (1, 4, 3):
 shared = re.findall(r"= (.+?) (all-gather|all-reduce|constant)\\(", programs[1].as_text())
 sizes = [np.prod(json.loads(shape)) for result, _ in shared for shape in re.findall(r"\\[[\\d,]*\\]", result)]
 assert max(sizes) < modes.size / 4
+arguments = re.findall(r"\\[[\\d,]*\\]", re.search("ENTRY.*", programs[1].as_text())[0])  # large constants are among them
+assert max(np.prod(json.loads(shape)) for shape in arguments) < modes.size
 """
 INTERRUPTED = """
 import os, signal, urfeld.app.cli, urfeld.app.mock_stages as stages, jax

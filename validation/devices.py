@@ -22,8 +22,13 @@ GRID = urfeld.Grid(1000.0, 96)
 _COSTS = ("memory", "gathered", "exchanges", "halos", "ring")
 _PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 EAGER = "import urfeld.app.cli, urfeld.app.mock_stages as s; s.CHECKPOINT_SECONDS = 0; urfeld.app.cli.main()"
-BRIEF = f"""from urfeld.field.free import history, warmup
-warmup.STAGES, warmup._CLIMBS, history.ROUND = ((1, 1), (0, 1)), 3, 4
+BRIEF = f"""import urfeld
+def briefly(*args, **named):  # importing the sampler starts JAX, so it must wait until the processes have joined
+    from urfeld.field.free import history, warmup
+    warmup.STAGES, warmup._CLIMBS, history.ROUND = ((1, 1), (0, 1)), 3, 4
+    from urfeld.app.sample_run import run_sample
+    return run_sample(*args, **named)
+urfeld.run_sample = briefly
 {EAGER}"""
 MOCK = 'cosmology.preset = "schmidt2019"\nmock.box = 200.0\ngravity = { particles = 64, steps = 30 }'
 TRACERS = """cosmology.preset = "schmidt2019"
@@ -73,11 +78,22 @@ def _functions():
     }
 
 
+def _sizes(shapes, types="a-z"):
+    """The bytes of each of XLA's `shapes` whose type has one of these initials."""
+    found = re.findall(rf"[{types}](\d+)(\[[\d,]*\])", shapes)
+    return [int(bits) // 8 * int(np.prod(json.loads(shape))) for bits, shape in found]
+
+
 def _collectives(program, kind, types="a-z"):
-    """The bytes that each such operation of a compiled program leaves on a device, by the initials of their `types`."""
-    results = re.findall(rf"= (.+?) {kind}(?:-start)?\(", program)
-    shapes = [re.findall(rf"[{types}](\d+)\[([\d,]+)\]", result) for result in results]
-    return [sum(int(bits) // 8 * int(np.prod(json.loads(f"[{size}]"))) for bits, size in each) for each in shapes]
+    """The bytes that each such operation of a compiled program leaves on a device."""
+    return [sum(_sizes(result, types)) for result in re.findall(rf"= (.+?) {kind}(?:-start)?\(", program)]
+
+
+def _copied(program):
+    """The bytes of each argument of which every one of several devices has all."""
+    sizes = _sizes(re.search(r"ENTRY .*?\((.*)\) ->", program.as_text())[1])
+    layouts = zip(sizes, program.runtime_executable().get_parameter_shardings(), strict=True)
+    return [size for size, layout in layouts if not layout.tile_assignment_dimensions]
 
 
 def _memory(program):
@@ -131,15 +147,17 @@ def _transition():
         arguments = fixed, start, (1, chain.step, chain.step)
         program = moves._transition.lower(posterior, target.kernel, *arguments).compile()
         (start, (end, tally, _)), text = on_host((start, program(*arguments))), program.as_text()
+    copied = _copied(program) if jax.device_count() > 1 else []
     return {
         "density": start.logdensity,
         "gradient": start.logdensity_grad,
         "move": end.position,
         "acceptance": tally.acceptance,
         "memory": _memory(program),
-        "state": program.memory_analysis().argument_size_in_bytes,
+        "state": program.memory_analysis().argument_size_in_bytes - sum(copied),
+        "copied": sum(copied),
         "gathered": max(_collectives(text, "all-gather") + _collectives(text, "all-reduce"), default=0),
-        "constant": max(_collectives(text, "constant")),
+        "constant": max(_collectives(text, "constant") + copied),
         "modes": size,
     }
 
@@ -201,15 +219,19 @@ def values(shared):
 
 
 def sampler(shared):
-    """One transition of a chain. Nothing that is gathered, summed over devices or compiled in may be a whole vector."""
+    """One transition of a chain. Nothing that is gathered, summed or copied to every device may be a whole vector.
+
+    JAX passes a program's constants as arguments, so those that are copied are counted apart from those that are split.
+    """
     one, found = _on_each_layout(_transition)
     text = f"{one['modes']} modes on 1: {one['memory'] / 1e6:.1f} MB, of which {one['state'] / 1e6:.2f} are arguments"
     yield text, abs(one["move"]).max() > 0
     for label, split in found.items():
         errors = [abs(split[key] - one[key]).max() / abs(one[key]).max() for key in ("density", "gradient", "move")]
         text = f"on {label}: density, gradient and move differ by {', '.join(f'{x:.0e}' for x in errors)}; "
-        text += f"{split['memory'] / 1e6:.1f} MB, of which {split['state'] / 1e6:.2f} are arguments; "
-        text += f"largest all-gather or sum {split['gathered']} B, and constant {split['constant']} B"
+        text += f"{split['memory'] / 1e6:.1f} MB, of which {split['state'] / 1e6:.2f} are split arguments "
+        text += f"and {split['copied'] / 1e6:.2f} copied ones; "
+        text += f"largest all-gather or sum {split['gathered']} B, and constant or copy {split['constant']} B"
         devices, two = int(label.split()[0]), found["2"]
         falls = split["memory"] * devices < 1.5 * one["memory"] and split["state"] * devices < 1.05 * 2 * two["state"]
         yield text, max(errors) < ROUNDING and falls and max(split["gathered"], split["constant"]) < 4 * one["modes"]
