@@ -37,6 +37,19 @@ with event.install_recorder("numba:compile") as loops:
     finally:
         print(json.dumps({"loops": len(loops.buffer), **counts}))
 """
+DAMAGED = """
+from urfeld.store.programs import cache_folder, keeping_programs
+
+with keeping_programs():
+    import jax
+
+    for _ in range(2):
+        jax.clear_caches()
+        assert jax.jit(jax.lax.abs)(-1.0) == 1
+        (entry,) = cache_folder().glob("programs-*/*/jit_abs-*")
+        assert len(content := entry.read_bytes()) > 99
+        entry.write_bytes(content[:99])
+"""
 INTERRUPTED = """
 import signal, time, jax, numpy as np
 from urfeld.mesh.callbacks import on_host
@@ -63,7 +76,7 @@ program(3, 0.05, lambda x: x * x)(np.ones(10**5, np.float32))
 """
 
 
-def test_a_second_run_compiles_nothing_and_damage_is_mended(tmp_path, power):
+def test_a_second_run_compiles_nothing(tmp_path, power):
     (tmp_path / "mock.toml").write_text(MOCK)
     (tmp_path / "cache").mkdir()
     for kind in programs.cache_folder().glob("camb-*"):
@@ -76,13 +89,10 @@ def test_a_second_run_compiles_nothing_and_damage_is_mended(tmp_path, power):
         return json.loads(done.stdout.splitlines()[-1])
 
     first = run("first")
-    entries = list(tmp_path.glob("cache/programs-*/*/*"))
-    assert len(entries) >= first["cache_misses"] == first["compile_requests_use_cache"] > 0
-    largest = max(entries, key=lambda path: path.stat().st_size)
-    largest.write_bytes(cut := largest.read_bytes()[:-100])
+    assert first["cache_misses"] == first["compile_requests_use_cache"] > 0
     second = run("second")
-    assert second["cache_misses"] == 1 == second["compile_requests_use_cache"] - second["cache_hits"]
-    assert len(largest.read_bytes()) > len(cut) and second["loops"] <= 2  # the start and the end of the FFI's handler
+    assert second["cache_hits"] == second["compile_requests_use_cache"] == first["cache_misses"]
+    assert second["loops"] <= 2  # the start and the end of the FFI's handler, which holds addresses
     assert (tmp_path / "first/tracers_z1.h5").read_bytes() == (tmp_path / "second/tracers_z1.h5").read_bytes()
 
 
@@ -124,6 +134,8 @@ def test_a_host_function_can_fail_and_cannot_hide_state():
         on_host(closure, results, [values])
 
 
-def test_an_interrupt_stops_a_program_and_an_exit_waits_for_one():
-    done = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True, timeout=120)
+def test_damage_is_mended_an_interrupt_stops_a_program_and_an_exit_waits(tmp_path, monkeypatch):
+    monkeypatch.setenv("URFELD_CACHE", str(tmp_path))
+    done = subprocess.run([sys.executable, "-c", DAMAGED + INTERRUPTED], capture_output=True, text=True, timeout=120)
+    assert "cache" not in done.stderr
     assert (done.returncode, done.stdout) == (0, "called\n" * 3), done.stderr

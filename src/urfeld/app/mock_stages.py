@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-from warnings import catch_warnings
+from warnings import catch_warnings, warn_explicit
 
 import jax
 import numpy as np
@@ -196,7 +196,11 @@ def bias_tracers(run: Run, warnings: list[str]) -> None:
             tracers = biased_mock(
                 run.cosmology, box=box, redshift=redshift, model=model, initial=initial, **given
             ).tracers
-        warnings += [f"at z = {redshift:g} {warning.message}" for warning in caught if warning.category is UserWarning]
+        for warning in caught:
+            if warning.filename == __file__:
+                warnings.append(f"at z = {redshift:g} {warning.message}")
+            else:  # a library's, which says nothing of the mock
+                warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
         arrays = {"delta": tracers.values} if isinstance(tracers, MeshField) else {"position": tracers.positions}
         by_lead(partial(run.write, run.path("tracers", redshift), arrays, box, redshift))
     by_lead(partial(run.write, run.out / INITIAL, {"delta": initial.values}, box, 0.0))

@@ -16,9 +16,11 @@ _SKY = 4 * math.pi * (180 / math.pi) ** 2  # square degrees
 
 def comoving_distance(cosmology: Cosmology, redshift: Any) -> Any:
     """chi = int c dz / H [Mpc/h], for a redshift or an array of them. It is integrated in ln(1 + z)."""
-    nodes, weights = gauss_nodes(0, -checked_log_a(redshift), 32)
-    rates = np.vectorize(hubble_rate, otypes=[float])(cosmology, np.expm1(nodes))
-    return _LIGHT * (weights * np.exp(nodes) / rates).sum(axis=-1)
+    end, total = -checked_log_a(redshift), 0.0
+    for node, weight in zip(*gauss_nodes(0, 1, 32), strict=True):  # one at a time, for the redshifts of a catalogue
+        z = np.expm1(node * end)
+        total = total + weight * (1 + z) / hubble_rate(cosmology, z)
+    return _LIGHT * end * total
 
 
 def shell_volume(cosmology: Cosmology, area: float, z_min: float, z_max: float) -> float:

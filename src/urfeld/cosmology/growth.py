@@ -73,6 +73,6 @@ def second_order_growth(cosmology: Cosmology, growth: np.ndarray) -> tuple[np.nd
     return e * growth**2, g * growth / f
 
 
-def hubble_rate(cosmology: Cosmology, redshift: float) -> float:
-    """H [km/s per Mpc/h]."""
-    return 100 * math.sqrt(cosmology.Omega_m * (1 + redshift) ** 3 + cosmology.dark_energy_density(1 / (1 + redshift)))
+def hubble_rate(cosmology: Cosmology, redshift: Any) -> Any:
+    """H [km/s per Mpc/h], for a redshift or an array of them."""
+    return 100 * (cosmology.Omega_m * (1 + redshift) ** 3 + cosmology.dark_energy_density(1 / (1 + redshift))) ** 0.5

@@ -141,6 +141,6 @@ class Cosmology:
         """All matter today, with the neutrinos."""
         return self.Omega_cb + self.m_nu / EV_PER_OMEGA_NU / self.h**2
 
-    def dark_energy_density(self, a: float) -> float:
+    def dark_energy_density(self, a: Any) -> Any:
         """rho_DE(a) over the critical density today."""
-        return (1 - self.Omega_m) * a ** (-3 * (1 + self.w0 + self.wa)) * math.exp(-3 * self.wa * (1 - a))
+        return (1 - self.Omega_m) * a ** (-3 * (1 + self.w0 + self.wa)) * math.e ** (-3 * self.wa * (1 - a))

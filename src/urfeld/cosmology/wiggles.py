@@ -39,8 +39,8 @@ def _gaussian(log_k: np.ndarray) -> Smoother:
     """Eq. 70, as two filters of half the variance with a coarse grid between them."""
     coarse = np.arange(log_k[0], log_k[-1], _FILTER_WIDTH / 2)
     bell = np.exp(-np.minimum(((coarse[:, None] - log_k) / _FILTER_WIDTH) ** 2, 100))
-    down, up = bell / bell.sum(axis=1, keepdims=True), bell / bell.sum(axis=0)
-    return lambda ratio: (down @ ratio) @ up
+    of_coarse, of_fine = bell.sum(axis=1), bell.sum(axis=0)
+    return lambda ratio: (bell @ ratio / of_coarse) @ bell / of_fine
 
 
 def _sine(log_x: np.ndarray) -> Smoother:

@@ -70,5 +70,5 @@ def build_shape(
     series = interpolate(lambda points: np.array([*map(log_amplitude, points)]), low, high, _TOLERANCE, _MOST_TERMS)
     if series is None:
         raise InputError(f"the priors on {', '.join(ranges)} are too wide to interpolate. Narrow them.")
-    digest = hashlib.sha256(b"".join(array.tobytes() for array in vars(series).values())).hexdigest()
+    digest = hashlib.sha256(b"".join(array.tobytes() for array in series.arrays("").values())).hexdigest()
     return Shape(tuple(ranges), series, digest)

@@ -10,11 +10,17 @@ _FREEDOM = 9.0  # the tails fall as a power, so that no weight is unbounded
 _CHUNK = 1024
 
 
+_pairs = functools.cache(np.triu_indices)
+
+
 def _features(points: np.ndarray) -> np.ndarray:
     """The products of (1, x) with itself, each pair once."""
-    padded = np.concatenate([np.ones((1, len(points))), points.T])
-    rows, columns = np.triu_indices(len(padded))
-    return padded[rows] * padded[columns]
+    size = points.shape[1] + 1
+    features, start = np.empty((size * (size + 1) // 2, len(points))), size
+    features[0], features[1:size] = 1, points.T
+    for row in range(1, size):
+        np.multiply(features[row], features[row:size], out=features[start : (start := start + size - row)])
+    return features
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +39,7 @@ class Mixture:
         size = self.means.shape[1]
         inverse = np.linalg.inv(self._factors)
         affine = np.concatenate([-inverse @ self.means[..., None], inverse], axis=2)
-        rows, columns = np.triu_indices(size + 1)
+        rows, columns = _pairs(size + 1)
         forms = (affine.swapaxes(1, 2) @ affine)[:, rows, columns] * np.where(rows == columns, 1, 2) / _FREEDOM
         forms[:, 0] += 1
         constant = (
@@ -45,7 +51,8 @@ class Mixture:
     def _parts(self, features: np.ndarray) -> np.ndarray:
         """Each component's share of the density: (components, n)."""
         forms, heights = self._forms
-        parts = np.log(forms @ features)
+        parts = forms @ features
+        np.log(parts, out=parts)
         parts *= -(_FREEDOM + self.means.shape[1]) / 2
         parts += heights[:, None]
         return np.exp(parts, out=parts)
@@ -75,7 +82,7 @@ class Mixture:
             features = _features(points[start : start + _CHUNK])
             parts = self._parts(features)
             sums += parts @ (features * (counts[start : start + _CHUNK] / parts.sum(axis=0))).T
-        moments, (rows, columns) = np.empty((len(sums), size + 1, size + 1)), np.triu_indices(size + 1)
+        moments, (rows, columns) = np.empty((len(sums), size + 1, size + 1)), _pairs(size + 1)
         moments[:, rows, columns] = moments[:, columns, rows] = sums
         own = size + 2.0
         total = moments[:, 0, 0] + own

@@ -39,10 +39,13 @@ def _from_powers(points: int) -> np.ndarray:
 def at_places(rows: np.ndarray, places: np.ndarray, points: int = POINTS) -> np.ndarray:
     """`rows` (n, nodes, columns) on an even grid, read at `places` (n, ...) within it: (n, ..., columns)."""
     count, size, columns = rows.shape
-    nearest = places.astype(int)
-    weights = np.vander((places - nearest).ravel(), points, increasing=True) @ _from_powers(points)
+    nearest, powers = places.astype(int), np.ones((points, places.size))
+    powers[1] = (places - nearest).ravel()
+    for power in range(2, points):  # several times as fast as np.vander
+        np.multiply(powers[power - 1], powers[1], out=powers[power])
+    weights = powers.T @ _from_powers(points)
     first = nearest.reshape(count, -1) + (size * np.arange(count)[:, None] - (points // 2 - 1))
-    around = rows.reshape(-1, columns).take(first.reshape(-1, 1) + np.arange(points), axis=0)
+    around = rows.reshape(-1, columns).take((first.ravel() + np.arange(points)[:, None]).T, axis=0)
     return (weights[:, None] @ around).reshape(*places.shape, columns)
 
 

@@ -5,6 +5,7 @@ leaves the others as they were. A term's coefficient is the error of the polynom
 """
 
 import functools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -28,17 +29,6 @@ def _leja() -> tuple[np.ndarray, np.ndarray]:
     return np.array(nodes), np.array(heights)
 
 
-def _basis(degrees: np.ndarray, unit: Any) -> Any:
-    """Each term at the points `unit` (n, axes) of [-1, 1]: shape (terms, n)."""
-    xp, (nodes, heights) = unit.__array_namespace__(), _leja()
-    top, basis = degrees.max(initial=0), xp.ones((1, len(unit)))
-    factors = (unit.T[:, None] - nodes[:top, None]) * (heights[:top] / heights[1 : top + 1])[:, None]
-    newton = xp.cumprod(xp.concat([xp.ones((unit.shape[1], 1, len(unit))), factors], axis=1), axis=1)
-    for axis, column in enumerate(degrees.T):
-        basis = basis * newton[axis].take(column, axis=0)
-    return basis
-
-
 @dataclass(frozen=True, eq=False)
 class Polynomial:
     """Array-valued, on the box from `low` to `high`: `degrees` (terms, axes) and `coefficients` (terms, ...)."""
@@ -48,8 +38,26 @@ class Polynomial:
     degrees: np.ndarray
     coefficients: np.ndarray
 
+    @functools.cached_property
+    def _newton(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Along each axis, Newton's polynomials are the running products of 1 and of slopes (x - roots).
+
+        Both are (axes, degrees, 1). The third array has each term's place among all those polynomials: (axes, terms).
+        """
+        (nodes, heights), top = _leja(), self.degrees.max(initial=0)
+        middle, half = (self.low + self.high)[:, None] / 2, (self.high - self.low)[:, None] / 2
+        scales, (slopes, roots) = heights[:top] / heights[1 : top + 1], np.zeros((2, len(half), top + 1, 1))
+        slopes[:, 1:, 0], roots[:, 1:, 0] = scales / half, middle + half * nodes[:top]
+        return slopes, roots, np.ascontiguousarray(self.degrees.T + (top + 1) * np.arange(len(half))[:, None])
+
     def _terms(self, points: Any) -> Any:
-        return _basis(self.degrees, (2 * points - (self.low + self.high)) / (self.high - self.low)).T
+        """(n, terms)."""
+        xp, (slopes, roots, places) = points.__array_namespace__(), self._newton
+        factors = xp.where(slopes == 0, 1.0, (points.T[:, None] - roots) * slopes)
+        newton = factors.cumprod(axis=1).reshape(slopes.size, len(points))
+        if len(points) == 1 or not len(places):  # the number of calls is then all that costs
+            return newton.take(places, axis=0).prod(axis=0).T
+        return functools.reduce(operator.imul, (newton.take(axis, axis=0) for axis in places)).T
 
     def __call__(self, points: Any) -> Any:
         """Points (n, axes) give (n, ...). NumPy or JAX."""
@@ -69,7 +77,7 @@ class Polynomial:
         return lambda points: (self._terms(points) @ mixing @ outputs).reshape(-1, *self.coefficients.shape[1:])
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
-        return {f"{name}_{field}": value for field, value in vars(self).items()}
+        return {f"{name}_{field}": getattr(self, field) for field in self.__dataclass_fields__}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray], name: str) -> "Polynomial":

@@ -121,16 +121,18 @@ def loop_integrals(power: Any, transverse: bool = False) -> Loops:
     untilted = power * tables.untilt
     series = xp.fft.rfft(untilted)[..., None, :]
     squares = xp.fft.rfft(xp.fft.irfft(series * tables.single, size) ** 2)
-    spectra = [squares[..., _SQUARE_OF_PAIR, :] * tables.pair[:_ISOTROPIC], series * tables.propagator]
+    pairs = squares.take(_SQUARE_OF_PAIR, axis=-2) * tables.pair[:_ISOTROPIC]
+    spectra = [pairs[..., :1, :] + pairs[..., 1:2, :], pairs[..., 2:, :], series * tables.propagator]
     if transverse:
         spectra.append((squares[..., 3:, :] * tables.pair[_ISOTROPIC:]).sum(axis=-2, keepdims=True))
     sums = xp.fft.irfft(xp.concat(spectra, axis=-2), size)
-    first, second, b1b2, coupling, b2b2, b2bG2, bG2bG2 = xp.moveaxis(sums[..., :7, :] * tables.pair_scale, -2, 0)
-    P13, b1bGamma3 = xp.moveaxis(sums[..., 7:9, :], -2, 0) * (tables.propagator_scale * power)
+    sums = sums.transpose(-2, *range(power.ndim - 1), -1)
+    P22, b1b2, coupling, b2b2, b2bG2, bG2bG2 = sums[:6] * tables.pair_scale
+    P13, b1bGamma3 = sums[6:8] * (tables.propagator_scale * power)
     infrared = (untilted @ tables.moments[0])[..., None] * tables.k_squared * power
     b1bGamma3 = b1bGamma3 - tables.copies * _UV_GAMMA3 * infrared
     return Loops(
-        P22=first + second + tables.copies * infrared,
+        P22=P22 + tables.copies * infrared,
         P13=P13 - tables.copies * (1 + _UV_13) * infrared,
         infrared=infrared,
         b1b2=b1b2,
@@ -139,5 +141,5 @@ def loop_integrals(power: Any, transverse: bool = False) -> Loops:
         b2b2=b2b2 + tables.constants / 2 * (untilted**2 @ tables.moments[1])[..., None],
         b2bG2=b2bG2,
         bG2bG2=bG2bG2,
-        transverse=sums[..., 9, :] * tables.pair_scale + tables.copies * infrared if transverse else None,
+        transverse=sums[8] * tables.pair_scale + tables.copies * infrared if transverse else None,
     )

@@ -78,7 +78,10 @@ class OneLoop:
         """
         if self.loops == "fftlog":
             terms = resummed_terms(*self.split(p_linear), self.resummation or "inside")
-            rows = (self._output @ np.array(list(terms.values())).T).T
+            columns = np.empty((len(self._grid), len(terms)))
+            for index, term in enumerate(terms.values()):
+                columns[:, index] = term
+            rows = (self._output @ columns).T
         else:
             leading, _, first = leading_terms(*self.split(p_linear))
             loops = loops_by_quadrature(LinearPower(self._grid, leading), self.k)

@@ -100,7 +100,7 @@ class HybridEmulator:
     def _require(self, name: str, values: Any, remedy: str) -> None:
         low, high = self.ranges.get(name) or FIXED[name]
         least, most = (values, values) if isinstance(values, float) else (np.min(values), np.max(values))
-        if not low * (1 - 1e-9 * np.sign(low)) <= least <= most <= high + 1e-9 * abs(high):
+        if not low - 1e-9 * abs(low) <= least <= most <= high + 1e-9 * abs(high):
             raise InputError(
                 f"{name} = {least if not least >= low else most:.4g} is outside the hybrid emulator's range, "
                 f"{f'{low:g} to {high:g}' if low < high else f'which is {low:g} alone'}. {remedy}, or "
@@ -137,13 +137,15 @@ class HybridEmulator:
         return fixed | dict(zip(names, points.T, strict=True))
 
     def _table(self, values: Mapping[str, Any], coordinates: list[Any], amplitude: np.ndarray, k: Any) -> np.ndarray:
-        points = np.array([*np.reshape(coordinates, (5, -1)), level(amplitude), np.ravel(emptiness(values))]).T
+        points = np.empty((len(amplitude), 7))
+        points[:, :5], points[:, 5], points[:, 6] = np.array(coordinates).T, level(amplitude), emptiness(values)
         rows = (self.series(points) @ self.components).reshape(len(points), -1, len(TERMS))
         places = place(np.exp(log_stretch(values, np) - LOG_STRETCH).reshape(-1, 1) * k) - self.first_row
-        table = at_places(rows, places, 6)
-        matter = np.exp(table[..., :1]) * amplitude[:, None, None] ** 2
-        table[..., 0] = 1
-        return (table * matter).swapaxes(1, 2) * in_hubble_units(values["h"])
+        units = in_hubble_units(values["h"]) * amplitude[:, None, None] ** 2
+        table = at_places(rows, places, 6).swapaxes(1, 2)
+        matter = np.exp(table[:, :1])
+        table[:, 0] = 1
+        return np.multiply(table, matter, order="C") * units
 
     def table(self, values: Mapping[str, Any], k: np.ndarray) -> np.ndarray:
         """(n, TERMS, k) for a `batch` that the caller has checked."""
@@ -153,8 +155,8 @@ class HybridEmulator:
         """The 15 spectra at `k` [h/Mpc], in (Mpc/h)^3 times (h/Mpc)^2 for each Laplacian, without any noise."""
         values, k = vars(cosmology) | {"redshift": float(redshift)}, np.atleast_1d(np.asarray(k, float))
         self.require_wavenumbers(k)
-        for name in (*FIXED, *self.ranges):
-            if name != "sigma8":
+        for name, (low, high) in (FIXED | self.ranges).items():
+            if name != "sigma8" and not low <= values[name] <= high:
                 self._require(name, values[name], "Change it")
         coordinates, amplitude, sigma8 = self._amplitudes(values)
         self._require("sigma8", float(sigma8[0]), "Change the amplitude")
