@@ -1,7 +1,9 @@
 """Compiled programs: their calls to the host, and their cache."""
 
+import ctypes
 import json
 import os
+import shutil
 import subprocess
 import sys
 import warnings
@@ -10,6 +12,7 @@ import jax
 import numpy as np
 import pytest
 
+from urfeld.mesh import ffi
 from urfeld.mesh.callbacks import on_host
 from urfeld.store import programs
 
@@ -74,6 +77,42 @@ for _ in range(40):
 time.sleep = lambda seconds, sleep=time.sleep: (sleep(seconds), print("called", flush=True))
 program(3, 0.05, lambda x: x * x)(np.ones(10**5, np.float32))
 """
+HEAD = "struct_size extension_start"
+IN_HEADER = {  # each structure of ours, and the header's names for its fields
+    "Api_Version": (ffi._Version, f"{HEAD} major_version minor_version"),
+    "Metadata": (ffi._Metadata, "struct_size api_version traits"),
+    "Metadata_Extension": (
+        ffi._Extension,
+        "extension_base.struct_size extension_base.type extension_base.next metadata",
+    ),
+    "Error_Create_Args": (ffi._Error, f"{HEAD} message errc"),
+    "Api": (ffi._Api, f"{HEAD} api_version internal_api XLA_FFI_Error_Create"),
+    "Buffer": (ffi._Buffer, f"{HEAD} dtype data rank dims"),
+    "Args": (ffi._Buffers, f"{HEAD} size types args"),
+    "Rets": (ffi._Buffers, f"{HEAD} size types rets"),
+    "ByteSpan": (ffi._Text, "ptr len"),
+    "Attrs": (ffi._Attributes, f"{HEAD} size types names attrs"),
+    "CallFrame": (ffi._Frame, f"{HEAD} api ctx stage args rets attrs"),
+}
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_the_structures_are_those_of_the_installed_header():
+    claims = [
+        f"XLA_FFI_API_MAJOR == {ffi._VERSION[0]} && XLA_FFI_API_MINOR >= {ffi._VERSION[1]}",
+        f"XLA_FFI_Extension_Metadata == {ffi._METADATA_EXTENSION}",
+        f"XLA_FFI_Error_Code_INTERNAL == {ffi._INTERNAL_ERROR}",
+    ]
+    for code, dtype in ffi._DTYPES.items():
+        claims.append(f"XLA_FFI_DataType_{dtype.kind.upper().replace('I', 'S')}{8 * dtype.itemsize} == {code}")
+    for name, (structure, theirs) in IN_HEADER.items():
+        for (ours, kind), field in zip(structure._fields_, theirs.split(), strict=True):
+            claims.append(f"offsetof(XLA_FFI_{name}, {field}) == {getattr(structure, ours).offset}")
+            claims.append(f"sizeof(((XLA_FFI_{name} *) 0)->{field}) == {ctypes.sizeof(kind)}")
+    source = '#include "xla/ffi/api/c_api.h"\n' + "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
+    line = ["cc", "-fsyntax-only", "-I", jax.ffi.include_dir(), "-x", "c", "-"]
+    done = subprocess.run(line, input=source, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_second_run_compiles_nothing(tmp_path, power):

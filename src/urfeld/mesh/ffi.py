@@ -1,6 +1,7 @@
 """Python functions as targets of XLA's foreign function interface (FFI), on the CPU.
 
 The structures are the leading fields of those in jaxlib's include/xla/ffi/api/c_api.h, to which XLA only appends.
+tests/test_programs.py holds them to the installed header.
 """
 
 import atexit
@@ -20,7 +21,7 @@ from numba.extending import intrinsic
 Target = Callable[[bytes, list[np.ndarray], list[np.ndarray]], None]
 """Takes the call's only attribute, a string; then its outputs, and its read-only inputs."""
 
-_VERSION = 0, 3  # of the header that this follows
+_VERSION = 0, 3  # a header that has all that is used here. XLA refuses one later than its own.
 _METADATA_EXTENSION, _INTERNAL_ERROR = 1, 13
 _DTYPES = {code: np.dtype(name) for code, name in {4: "i4", 5: "i8", 11: "f4", 12: "f8", 15: "c8", 18: "c16"}.items()}
 _UNANSWERED = 1  # neither an error's address, nor the null of success
