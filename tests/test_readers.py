@@ -118,6 +118,20 @@ def test_bad_text_is_explained(text, message, tmp_path):
         urfeld.read_catalogue(tmp_path / "halos.txt", 100.0)
 
 
+def test_raw_numbers_and_a_missing_box_are_explained(rng, tmp_path):
+    path = tmp_path / "field.bin"
+    for values in (rng.normal(size=512), np.ones(512, np.float32)):
+        values.tofile(path)
+        with pytest.raises(InputError, match=r"binary.*npy"):
+            urfeld.describe(path)
+    path.write_text("1 2 3\n4 5 6\n", "utf-16")
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        urfeld.describe(path)
+    path.write_text("1 2 3\n4 5 6\n")
+    with pytest.raises(InputError, match=r"--box.*tracers\.box"):
+        urfeld.read_catalogue(path)
+
+
 def test_pickles_are_refused(tmp_path):
     np.save(tmp_path / "halos.npy", np.array([{"x": 1}]))
     with pytest.raises(InputError, match="pickled"):

@@ -13,7 +13,7 @@ import numpy as np
 from urfeld.errors import InputError, require_positive
 from urfeld.io.bigfile import block_folders
 from urfeld.io.containers import open_container
-from urfeld.io.files import format_of, reading, within
+from urfeld.io.files import GIVE_BOX, format_of, reading, within
 from urfeld.io.finders import stated_by, text_layout
 from urfeld.io.gadget import gadget_layout, is_gadget
 from urfeld.io.layout import Layout, length_in_mpc_over_h, mass_in_msun_over_h, speed_in_km_per_s
@@ -159,7 +159,7 @@ class CatalogueFile:
     def stream(self, *, subhalos: bool = False, velocities: bool = False) -> PointStream:
         """The points, without subhalos unless they are asked for."""
         if self.box is None:
-            raise InputError(f"{self.path} does not say how large its box is. Give the box size in Mpc/h.")
+            raise InputError(f"{self.path} does not say how large its box is. {GIVE_BOX}")
 
         def read() -> Iterator[Points]:
             for points, are_subhalos in self.rows(velocities):

@@ -1,8 +1,10 @@
 """What every reader shares: telling formats apart, and turning failures into messages."""
 
 import contextlib
+import re
 import zipfile
 import zlib
+from codecs import BOM_BE, BOM_LE
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ _SIGNATURES = {
     **{size.to_bytes(4, order): "gadget" for size in (256, 8) for order in ("little", "big")},  # type: ignore[arg-type]
 }  # fmt: skip
 _SUFFIXES = {".npy": "npy", ".h5": "hdf5", ".hdf5": "hdf5", ".hdf": "hdf5"}
+GIVE_BOX = "Give its side in Mpc/h: `--box` on the command line, `tracers.box` in a config, or `box` in Python."
 
 
 @contextlib.contextmanager
@@ -32,9 +35,12 @@ def reading(path: Path) -> Iterator[None]:
     except InputError as error:
         raise (error if str(error).startswith(str(path)) else InputError(f"{path}: {error}")) from error.__cause__
     except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path} is not UTF-8 text, nor a binary format that is read here. Save it as UTF-8."
-        ) from error
+        if re.search(rb"[\0-\x08]", error.object) and not error.object.startswith((BOM_LE, BOM_BE)):  # UTF-16 has zeros
+            raise InputError(
+                f"{path} is binary, in no format that is read here. Raw numbers do not say their type or shape: "
+                'save them as npy, e.g. np.save("field.npy", np.fromfile(path, "f4").reshape(n, n, n)).'
+            ) from error
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (PermissionError, IsADirectoryError) as error:
         raise InputError(f"{path} cannot be opened: {error.strerror}. Give a readable file.") from error
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from urfeld.errors import InputError, suggest
+from urfeld.io.files import GIVE_BOX
 from urfeld.io.tables import Table
 
 _PER_H = re.compile(r"[/_]h(?![a-z])|/?h\^?-1")
@@ -48,7 +49,7 @@ def length_in_mpc_over_h(unit: str, box: float | None, h: float | None) -> float
     factor, name, has_h = _parsed(unit)
     if name == "box":
         if box is None:
-            raise InputError("positions in units of the box need its size. Give the box in Mpc/h.")
+            raise InputError(f"positions in units of the box need its size. {GIVE_BOX}")
         return box
     if not name:  # such as "comoving"
         return 1.0

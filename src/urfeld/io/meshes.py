@@ -8,7 +8,7 @@ import numpy as np
 
 from urfeld.errors import InputError
 from urfeld.io.containers import Container, open_container
-from urfeld.io.files import format_of, reading, within
+from urfeld.io.files import GIVE_BOX, format_of, reading, within
 from urfeld.io.finders import stated_by
 from urfeld.machine import require_memory
 from urfeld.measure.mask import Mask
@@ -87,7 +87,7 @@ def read_mesh(
         stated = np.ravel(attributes.get("BoxSize", facts["box"] or []))
         sides = stated.tolist() if stated.dtype.kind in "fiu" else []
         if box is None and not sides:
-            raise InputError("it does not say how large its box is. Give the box size in Mpc/h.")
+            raise InputError(f"it does not say how large its box is. {GIVE_BOX}")
         box = sides[0] if box is None else box
         for side in sides:
             if not any(math.isclose(side, box * unit, rel_tol=1e-4) for unit in (1, 1000)):
