@@ -6,10 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_FREEDOM = 9.0  # the tails fall as a power, so that no weight is unbounded
+_FREEDOM = 9  # the tails fall as a power, so that no weight is unbounded
 _CHUNK = 1024
-
-
 _pairs = functools.cache(np.triu_indices)
 
 
@@ -23,6 +21,20 @@ def _features(points: np.ndarray) -> np.ndarray:
     return features
 
 
+def _to_minus_half(base: np.ndarray, count: int) -> np.ndarray:
+    """base^(-count / 2), by squaring, which is several times as fast as a logarithm. It overwrites `base`."""
+    np.reciprocal(base, out=base)
+    power = base * base
+    for place, digit in enumerate(f"{count // 2:b}"[1:]):
+        if place:
+            power *= power
+        if digit == "1":
+            power *= base
+    if count % 2:
+        power *= np.sqrt(base, out=base)
+    return power
+
+
 @dataclass(frozen=True, eq=False)
 class Mixture:
     weights: np.ndarray
@@ -34,8 +46,8 @@ class Mixture:
         return np.linalg.cholesky(self.scales)
 
     @functools.cached_property
-    def _forms(self) -> tuple[np.ndarray, np.ndarray]:
-        """1 + distance^2 / freedom as a linear map of the features; each weighted component's ln(height)."""
+    def _forms(self) -> np.ndarray:
+        """As a linear map of the features, each weighted component's density to the power -2 / (freedom + size)."""
         size = self.means.shape[1]
         inverse = np.linalg.inv(self._factors)
         affine = np.concatenate([-inverse @ self.means[..., None], inverse], axis=2)
@@ -46,16 +58,12 @@ class Mixture:
             math.lgamma((_FREEDOM + size) / 2) - math.lgamma(_FREEDOM / 2) - size / 2 * math.log(_FREEDOM * np.pi)
         )
         volumes = np.log(np.einsum("kii->ki", self._factors)).sum(axis=1)
-        return forms, np.log(self.weights / self.weights.sum()) - volumes + constant
+        log_heights = np.log(self.weights / self.weights.sum()) - volumes + constant
+        return forms * np.exp(-2 / (_FREEDOM + size) * log_heights)[:, None]
 
     def _parts(self, features: np.ndarray) -> np.ndarray:
         """Each component's share of the density: (components, n)."""
-        forms, heights = self._forms
-        parts = forms @ features
-        np.log(parts, out=parts)
-        parts *= -(_FREEDOM + self.means.shape[1]) / 2
-        parts += heights[:, None]
-        return np.exp(parts, out=parts)
+        return _to_minus_half(self._forms @ features, _FREEDOM + self.means.shape[1])
 
     def density(self, points: np.ndarray) -> np.ndarray:
         chunks = range(0, max(len(points), 1), _CHUNK)
@@ -77,7 +85,7 @@ class Mixture:
 
         Each component also counts as a few points of its own, so that one with little data stays as it was.
         """
-        size, sums = self.means.shape[1], np.zeros(self._forms[0].shape)
+        size, sums = self.means.shape[1], np.zeros(self._forms.shape)
         for start in range(0, len(points), _CHUNK):
             features = _features(points[start : start + _CHUNK])
             parts = self._parts(features)

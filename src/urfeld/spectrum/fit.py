@@ -25,6 +25,11 @@ from urfeld.spectrum.result import SpectrumFit
 from urfeld.spectrum.verdict import edge_masses, metrics_of, projection_bias, warnings_of
 
 
+def _one_blas_thread() -> threadpool_limits:
+    """The products are small. More threads would spin, and on a busy machine wait for one another."""
+    return threadpool_limits(1, "blas")
+
+
 def fitted_spectra(data: SpectrumData, model: str) -> list[str]:
     """The blocks of the data vector, for used `data`."""
     require_choice("model", model, MODELS)
@@ -71,7 +76,8 @@ def spectrum_likelihood(
             f"the cuts leave {bins} bins, fewer than the {len(resolved.free)} free parameters. "
             "Raise k_max, or fix some parameters."
         )
-    return iterated_likelihood(predict(data, fitted, resolved, options, cosmology, track), seed)
+    with _one_blas_thread():
+        return iterated_likelihood(predict(data, fitted, resolved, options, cosmology, track), seed)
 
 
 def fit_spectrum(
@@ -116,13 +122,12 @@ def fit_spectrum(
         lambda: sampler.run(problem, likelihood.peaks),
         lambda: projection_bias(problem, true_values, sampler.seed) if truth and projection else None,
     ]
-    with threadpool_limits(1, "blas"):  # the products are small, and the jobs have threads of their own
+    with _one_blas_thread():
         ((samples, noiseless),) = map(in_parallel, track([jobs], "Sampling"))
+        heights = problem.log_likelihood(samples.chi2) + likelihood.log_prior(samples.points)
+        highest = problem.to_unit(samples.points[[heights.argmax()]])
+        peaks = polish(problem, np.concatenate([likelihood.peaks.unit, highest]))
 
-    heights = problem.log_likelihood(samples.chi2) + likelihood.log_prior(samples.points)
-    peaks = polish(
-        problem, np.concatenate([likelihood.peaks.unit, problem.to_unit(samples.points[[heights.argmax()]])])
-    )
     best, drawn = map(resolved.with_derived, (problem.to_values(peaks.unit[:1]), samples.points))
     estimates = {}
     for name in [*resolved.names, *resolved.tied, *drawn.keys() & {"sigma8"}]:
