@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import psutil
+from threadpoolctl import threadpool_limits
 
 from urfeld.errors import InputError
 
@@ -49,6 +50,11 @@ def in_parallel(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
     with ThreadPoolExecutor(len(jobs) - 1, "urfeld") as pool:
         others = [pool.submit(job) for job in jobs[1:]]
         return [jobs[0](), *(other.result() for other in others)]
+
+
+def one_blas_thread() -> threadpool_limits:
+    """A context for many small matrix products. More threads would spin, and on a busy machine wait for one another."""
+    return threadpool_limits(1, "blas")
 
 
 def usable_memory() -> int:

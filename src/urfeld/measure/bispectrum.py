@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from urfeld.errors import InputError, require_positive
-from urfeld.machine import require_memory
+from urfeld.machine import one_blas_thread, require_memory, split_over_threads
 from urfeld.measure.bins import Bins
 from urfeld.measure.density import Density, Source, as_source, density_of, require_room
 from urfeld.measure.points import PointStream
@@ -23,6 +23,7 @@ from urfeld.mesh.spectra import field_from_values
 MOST_BINS = 64
 _USUAL_BINS = 16
 _CHUNK = 2048  # cells whose products stay in the cache
+_PARTS = 32  # of a sum, so that it is the same for any number of threads
 
 
 def triangle_bins(grid: Grid, k_max: float, step: float | None = None) -> Bins:
@@ -47,16 +48,22 @@ def triangle_bins(grid: Grid, k_max: float, step: float | None = None) -> Bins:
 def _triple_means(pairs: np.ndarray, singles: np.ndarray) -> np.ndarray:
     """The mean over cells of singles[i] pairs[j] pairs[l], as (i, j, l)."""
     size, (larger, smaller) = len(pairs), np.tril_indices(len(pairs))
-    sums, products = np.zeros((size, len(larger))), np.empty((len(larger), _CHUNK))
-    for start in range(0, pairs.shape[1], _CHUNK):
-        part = pairs[:, start : start + _CHUNK]
-        for j in range(size):
-            np.multiply(
-                part[: j + 1], part[j], out=products[j * (j + 1) // 2 : (j + 1) * (j + 2) // 2, : part.shape[1]]
-            )
-        sums += singles[:, start : start + _CHUNK] @ products[:, : part.shape[1]].T
+    parts = np.zeros((_PARTS, size, len(larger)))
+
+    def add_up(first: int, stop: int) -> None:
+        buffer = np.empty((len(larger), _CHUNK))
+        for part in range(first, stop):
+            for start in range(part * _CHUNK, pairs.shape[1], _PARTS * _CHUNK):
+                cells = pairs[:, start : start + _CHUNK]
+                products = buffer[:, : cells.shape[1]]
+                for j in range(size):
+                    np.multiply(cells[: j + 1], cells[j], out=products[j * (j + 1) // 2 : (j + 1) * (j + 2) // 2])
+                parts[part] += singles[:, start : start + _CHUNK] @ products.T
+
+    with one_blas_thread():
+        split_over_threads(add_up, _PARTS)
     means = np.empty((size, size, size))
-    means[:, larger, smaller] = means[:, smaller, larger] = sums / pairs.shape[1]
+    means[:, larger, smaller] = means[:, smaller, larger] = parts.sum(axis=0) / pairs.shape[1]
     return means
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from urfeld.cosmology.linear import LinearPower, with_primordial_amplitude
 from urfeld.cosmology.parameters import Cosmology
@@ -13,7 +12,7 @@ from urfeld.inference.estimate import Estimate
 from urfeld.inference.priors import Prior
 from urfeld.inference.sampler import Sampler
 from urfeld.inference.search import polish
-from urfeld.machine import in_parallel
+from urfeld.machine import in_parallel, one_blas_thread
 from urfeld.progress import Track, silent
 from urfeld.spectrum.data import SpectrumData
 from urfeld.spectrum.hybrid.emulator import HybridEmulator
@@ -23,11 +22,6 @@ from urfeld.spectrum.parameters import resolve_parameters, with_defaults
 from urfeld.spectrum.prediction import ModelOptions, predict
 from urfeld.spectrum.result import SpectrumFit
 from urfeld.spectrum.verdict import edge_masses, metrics_of, projection_bias, warnings_of
-
-
-def _one_blas_thread() -> threadpool_limits:
-    """The products are small. More threads would spin, and on a busy machine wait for one another."""
-    return threadpool_limits(1, "blas")
 
 
 def fitted_spectra(data: SpectrumData, model: str) -> list[str]:
@@ -76,7 +70,7 @@ def spectrum_likelihood(
             f"the cuts leave {bins} bins, fewer than the {len(resolved.free)} free parameters. "
             "Raise k_max, or fix some parameters."
         )
-    with _one_blas_thread():
+    with one_blas_thread():
         return iterated_likelihood(predict(data, fitted, resolved, options, cosmology, track), seed)
 
 
@@ -122,7 +116,7 @@ def fit_spectrum(
         lambda: sampler.run(problem, likelihood.peaks),
         lambda: projection_bias(problem, true_values, sampler.seed) if truth and projection else None,
     ]
-    with _one_blas_thread():
+    with one_blas_thread():
         ((samples, noiseless),) = map(in_parallel, track([jobs], "Sampling"))
         heights = problem.log_likelihood(samples.chi2) + likelihood.log_prior(samples.points)
         highest = problem.to_unit(samples.points[[heights.argmax()]])
