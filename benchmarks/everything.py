@@ -1,8 +1,10 @@
 """Every command and public function at three sizes: python benchmarks/everything.py [NAME ...]
 
-A NAME is `commands`, `functions`, or one of either. A command runs with empty caches, and then again. A function has
-its own process and the user's caches; its first call at the smallest size also imports what it needs. The peak memory
-includes the input. All input is made here, so the folder that the other benchmarks take is passed over.
+A NAME is `commands`, `functions`, or one of either. The sizes that take minutes run only where their case is named.
+
+A command runs twice at each size. Its first run has no cache of urfeld's; Numba's is empty at the smallest size only,
+since no loop depends on the size. A function has its own process and the user's caches, and its first call at the
+smallest size also imports what it needs. The peak memory includes the input, all of which is made here.
 """
 
 import contextlib
@@ -121,7 +123,10 @@ def mock_config(n):
 
 
 def train_config(n):
-    return saved("train.toml", f"training = {{ particles = {n}, pairs = 2, checks = 1 }}")
+    """Narrow ranges: the default ones take minutes of CAMB calls at any size."""
+    ranges = "h = [0.66, 0.68], omega_c = [0.12, 0.122], omega_b = [0.0219, 0.0221], m_nu = [0, 1e-6]"
+    runs = f"particles = {n}, pairs = 2, checks = 1, k_max = 0.4"
+    return saved("train.toml", f"ranges = {{ {ranges}, redshift = [0.8, 1] }}\ntraining = {{ {runs} }}")
 
 
 OUT = "--out", "out", "--overwrite"
@@ -166,7 +171,7 @@ def given(*arguments, **options):
 
 SIDE, K = "cells a side", "k"
 FUNCTIONS = {  # the unit of the sizes, the sizes, and the arguments for one
-    "linear_power": ("redshifts", [1], lambda _: given(cosmology())),
+    "linear_power": ("", [""], lambda _: given(cosmology())),
     "growth_factor": ("redshifts", FEW_POINTS, lambda n: given(cosmology(), np.linspace(0, 3, n))),
     "growth_rate": ("redshifts", FEW_POINTS, lambda n: given(cosmology(), np.linspace(0, 3, n))),
     "comoving_distance": ("redshifts", FEW_POINTS, lambda n: given(cosmology(), np.linspace(0, 3, n))),
@@ -193,8 +198,8 @@ FUNCTIONS = {  # the unit of the sizes, the sizes, and the arguments for one
     "ModeSet.shell_products": ("Mpc/h", BOXES, lambda box: given(m := u.ModeSet(box, 0.14), np.ones((9, m.size), "D"))),
     "log_likelihood": ("Mpc/h", BOXES, likelihood_inputs),
     "sigma13_squared": (K, BINS, lambda n: given(k_of(n) / 3, power(), 0.14)),
-    "fit_field": ("Mpc/h", BOXES[:2], field_inputs),
-    "fit_fields": ("Mpc/h", BOXES[:2], fields_inputs),
+    "fit_field": ("Mpc/h", BOXES, field_inputs),
+    "fit_fields": ("Mpc/h", BOXES, fields_inputs),
     "reconstruct_field": ("Mpc/h", FREE_BOXES, lambda box: given(mock(box).tracers, cosmology(), redshift=1.0)),
     "OneLoop": (K, BINS, lambda n: given(power().k, k_of(n), cosmology())),
     "OneLoop.terms": (K, BINS, lambda n: given(loops(n), power().power)),
@@ -214,6 +219,7 @@ FUNCTIONS = {  # the unit of the sizes, the sizes, and the arguments for one
     "read_spectrum": ("bins", BINS, lambda n: given(saved("power.txt", spectrum(n)), {"k": 0, "P": 1})),
     "read_covariance": ("bins", BINS, lambda n: given(saved("covariance.txt", np.eye(n)))),
 }  # fmt: skip
+SHORT = {"sample": 1, "train": 1, "fit_field": 2, "fit_fields": 2, "reconstruct_field": 2}  # how many sizes are quick
 AS_COMMANDS = {f"run_{name}" for name in COMMANDS} | {"sample_field", "train_emulator"}
 TRIVIAL = {
     "shell_volume", "convert_bias", "one_loop_power", "multipole_power", "hybrid_power", "hybrid_emulator", "sharded",
@@ -245,7 +251,7 @@ def shown(first, later, peak):
 def time_command(name, size):
     arguments = COMMANDS[name][2](size)
     with tempfile.TemporaryDirectory() as empty:
-        caches = dict.fromkeys(("URFELD_CACHE", "NUMBA_CACHE_DIR"), empty)
+        caches = {"URFELD_CACHE": empty, "NUMBA_CACHE_DIR": str(Path("loops", name).absolute())}
         runs = [watched(name, *arguments, environment=caches, cut_short=name in ("sample", "train")) for _ in range(2)]
     return shown(runs[0][0], runs[1][0], max(peak for _, peak in runs))
 
@@ -284,14 +290,15 @@ def main(names):
         return failed
     for kind, cases, timer in (("commands", COMMANDS, time_command), ("functions", FUNCTIONS, time_function)):
         if chosen := [name for name in cases if not names or kind in names or name in names]:
-            print(
-                f"\n| {kind}: first, later, peak memory | sizes | small | middle | large |\n{'|---' * 5}|", flush=True
-            )
-            failed += sum(bool(apart(print_row, name, *cases[name][:2], timer)) for name in chosen)
+            print(f"\n| {kind}: first, later, peak memory | sizes | small | middle | large |")
+            print("|---" * 5 + "|", flush=True)
+        for name in chosen:
+            unit, sizes, _ = cases[name]
+            failed += bool(apart(print_row, name, unit, sizes if name in names else sizes[: SHORT.get(name)], timer))
     return failed
 
 
 if __name__ == "__main__":
-    asked = [name for name in sys.argv[1:] if "/" not in name]
+    asked = [name for name in sys.argv[1:] if "/" not in name]  # the other benchmarks take a folder
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         sys.exit(main(asked))
