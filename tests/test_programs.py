@@ -131,7 +131,7 @@ def test_a_second_run_compiles_nothing(tmp_path, power):
     assert first["cache_misses"] == first["compile_requests_use_cache"] > 0
     second = run("second")
     assert second["cache_hits"] == second["compile_requests_use_cache"] == first["cache_misses"]
-    assert second["loops"] <= 2  # the start and the end of the FFI's handler, which holds addresses
+    assert second["loops"] == 0
     assert (tmp_path / "first/tracers_z1.h5").read_bytes() == (tmp_path / "second/tracers_z1.h5").read_bytes()
 
 
