@@ -138,7 +138,7 @@ COMMANDS = {  # the unit of the sizes, the sizes, and the arguments for one
     "measure": ("points, 210³", POINTS, lambda n: [saved("points.npy", points(n)), "--box", BOX, "--mesh", 210, *OUT]),
     "theory": ("k", BINS, lambda n: [theory_config(n), *OUT]),
     "fit": ("bins", BINS, lambda n: [fit_config(n), *OUT]),
-    "scan": ("fits", (2, 4, 40), lambda n: [scan_config(n), *OUT]),
+    "scan": ("fits", (1, 2, 20), lambda n: [scan_config(n), *OUT]),
     "mock": ("particles a side", (32, 100, 210), lambda n: [mock_config(n), *OUT]),
     "field": ("Mpc/h", BOXES, lambda box: [tracers_config(box, 'initial.file = "initial.npy"'), *OUT]),
     "sample": ("Mpc/h", FREE_BOXES, lambda box: [tracers_config(box, SHORT_CHAINS), *OUT]),
