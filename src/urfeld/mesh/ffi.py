@@ -56,7 +56,7 @@ def _arrays(buffers: Any, writable: bool) -> list[np.ndarray]:
         array: np.ndarray = np.ndarray(
             buffer.shape[: buffer.rank], _DTYPES[buffer.dtype], _Memory.from_address(buffer.data or _UNANSWERED)
         )
-        array.setflags(writable)
+        array.setflags(write=writable)
         arrays.append(array)
     return arrays
 

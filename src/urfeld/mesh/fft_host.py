@@ -91,7 +91,7 @@ def _analyse_group(
 
 def _packed(groups: list[Group]) -> tuple[list[np.ndarray], list[list[int]]]:
     """The factors, which are a program's operands, and each group's slots, which are its settings."""
-    factors = [part.factor for group in groups for part in (group, *group.terms)]
+    factors = [factor for group in groups for factor in (group.factor, *(term.factor for term in group.terms))]
     return factors, [[term.slot for term in group.terms] for group in groups]
 
 
