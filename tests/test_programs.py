@@ -1,7 +1,9 @@
 """Compiled programs: their calls to the host, and their cache."""
 
+import ctypes
 import json
 import os
+import shutil
 import subprocess
 import sys
 import warnings
@@ -10,6 +12,7 @@ import jax
 import numpy as np
 import pytest
 
+from urfeld.mesh import ffi
 from urfeld.mesh.callbacks import on_host
 from urfeld.store import programs
 
@@ -37,6 +40,19 @@ with event.install_recorder("numba:compile") as loops:
     finally:
         print(json.dumps({"loops": len(loops.buffer), **counts}))
 """
+DAMAGED = """
+from urfeld.store.programs import cache_folder, keeping_programs
+
+with keeping_programs():
+    import jax
+
+    for _ in range(2):
+        jax.clear_caches()
+        assert jax.jit(jax.lax.abs)(-1.0) == 1
+        (entry,) = cache_folder().glob("programs-*/*/jit_abs-*")
+        assert len(content := entry.read_bytes()) > 99
+        entry.write_bytes(content[:99])
+"""
 INTERRUPTED = """
 import signal, time, jax, numpy as np
 from urfeld.mesh.callbacks import on_host
@@ -61,9 +77,45 @@ for _ in range(40):
 time.sleep = lambda seconds, sleep=time.sleep: (sleep(seconds), print("called", flush=True))
 program(3, 0.05, lambda x: x * x)(np.ones(10**5, np.float32))
 """
+HEAD = "struct_size extension_start"
+IN_HEADER = {  # each structure of ours, and the header's names for its fields
+    "Api_Version": (ffi._Version, f"{HEAD} major_version minor_version"),
+    "Metadata": (ffi._Metadata, "struct_size api_version traits"),
+    "Metadata_Extension": (
+        ffi._Extension,
+        "extension_base.struct_size extension_base.type extension_base.next metadata",
+    ),
+    "Error_Create_Args": (ffi._Error, f"{HEAD} message errc"),
+    "Api": (ffi._Api, f"{HEAD} api_version internal_api XLA_FFI_Error_Create"),
+    "Buffer": (ffi._Buffer, f"{HEAD} dtype data rank dims"),
+    "Args": (ffi._Buffers, f"{HEAD} size types args"),
+    "Rets": (ffi._Buffers, f"{HEAD} size types rets"),
+    "ByteSpan": (ffi._Text, "ptr len"),
+    "Attrs": (ffi._Attributes, f"{HEAD} size types names attrs"),
+    "CallFrame": (ffi._Frame, f"{HEAD} api ctx stage args rets attrs"),
+}
 
 
-def test_a_second_run_compiles_nothing_and_damage_is_mended(tmp_path, power):
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_the_structures_are_those_of_the_installed_header():
+    claims = [
+        f"XLA_FFI_API_MAJOR == {ffi._VERSION[0]} && XLA_FFI_API_MINOR >= {ffi._VERSION[1]}",
+        f"XLA_FFI_Extension_Metadata == {ffi._METADATA_EXTENSION}",
+        f"XLA_FFI_Error_Code_INTERNAL == {ffi._INTERNAL_ERROR}",
+    ]
+    for code, dtype in ffi._DTYPES.items():
+        claims.append(f"XLA_FFI_DataType_{dtype.kind.upper().replace('I', 'S')}{8 * dtype.itemsize} == {code}")
+    for name, (structure, theirs) in IN_HEADER.items():
+        for (ours, kind), field in zip(structure._fields_, theirs.split(), strict=True):
+            claims.append(f"offsetof(XLA_FFI_{name}, {field}) == {getattr(structure, ours).offset}")
+            claims.append(f"sizeof(((XLA_FFI_{name} *) 0)->{field}) == {ctypes.sizeof(kind)}")
+    source = '#include "xla/ffi/api/c_api.h"\n' + "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
+    line = ["cc", "-fsyntax-only", "-I", jax.ffi.include_dir(), "-x", "c", "-"]
+    done = subprocess.run(line, input=source, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_second_run_compiles_nothing(tmp_path, power):
     (tmp_path / "mock.toml").write_text(MOCK)
     (tmp_path / "cache").mkdir()
     for kind in programs.cache_folder().glob("camb-*"):
@@ -76,13 +128,10 @@ def test_a_second_run_compiles_nothing_and_damage_is_mended(tmp_path, power):
         return json.loads(done.stdout.splitlines()[-1])
 
     first = run("first")
-    entries = list(tmp_path.glob("cache/programs-*/*/*"))
-    assert len(entries) >= first["cache_misses"] == first["compile_requests_use_cache"] > 0
-    largest = max(entries, key=lambda path: path.stat().st_size)
-    largest.write_bytes(cut := largest.read_bytes()[:-100])
+    assert first["cache_misses"] == first["compile_requests_use_cache"] > 0
     second = run("second")
-    assert second["cache_misses"] == 1 == second["compile_requests_use_cache"] - second["cache_hits"]
-    assert len(largest.read_bytes()) > len(cut) and second["loops"] <= 2  # the start and the end of the FFI's handler
+    assert second["cache_hits"] == second["compile_requests_use_cache"] == first["cache_misses"]
+    assert second["loops"] == 0
     assert (tmp_path / "first/tracers_z1.h5").read_bytes() == (tmp_path / "second/tracers_z1.h5").read_bytes()
 
 
@@ -124,6 +173,8 @@ def test_a_host_function_can_fail_and_cannot_hide_state():
         on_host(closure, results, [values])
 
 
-def test_an_interrupt_stops_a_program_and_an_exit_waits_for_one():
-    done = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True, timeout=120)
+def test_damage_is_mended_an_interrupt_stops_a_program_and_an_exit_waits(tmp_path, monkeypatch):
+    monkeypatch.setenv("URFELD_CACHE", str(tmp_path))
+    done = subprocess.run([sys.executable, "-c", DAMAGED + INTERRUPTED], capture_output=True, text=True, timeout=120)
+    assert "cache" not in done.stderr
     assert (done.returncode, done.stdout) == (0, "called\n" * 3), done.stderr

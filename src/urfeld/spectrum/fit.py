@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from urfeld.cosmology.linear import LinearPower, with_primordial_amplitude
 from urfeld.cosmology.parameters import Cosmology
@@ -13,7 +12,7 @@ from urfeld.inference.estimate import Estimate
 from urfeld.inference.priors import Prior
 from urfeld.inference.sampler import Sampler
 from urfeld.inference.search import polish
-from urfeld.machine import in_parallel
+from urfeld.machine import in_parallel, one_blas_thread
 from urfeld.progress import Track, silent
 from urfeld.spectrum.data import SpectrumData
 from urfeld.spectrum.hybrid.emulator import HybridEmulator
@@ -71,7 +70,8 @@ def spectrum_likelihood(
             f"the cuts leave {bins} bins, fewer than the {len(resolved.free)} free parameters. "
             "Raise k_max, or fix some parameters."
         )
-    return iterated_likelihood(predict(data, fitted, resolved, options, cosmology, track), seed)
+    with one_blas_thread():
+        return iterated_likelihood(predict(data, fitted, resolved, options, cosmology, track), seed)
 
 
 def fit_spectrum(
@@ -116,13 +116,12 @@ def fit_spectrum(
         lambda: sampler.run(problem, likelihood.peaks),
         lambda: projection_bias(problem, true_values, sampler.seed) if truth and projection else None,
     ]
-    with threadpool_limits(1, "blas"):  # the products are small, and the jobs have threads of their own
+    with one_blas_thread():
         ((samples, noiseless),) = map(in_parallel, track([jobs], "Sampling"))
+        heights = problem.log_likelihood(samples.chi2) + likelihood.log_prior(samples.points)
+        highest = problem.to_unit(samples.points[[heights.argmax()]])
+        peaks = polish(problem, np.concatenate([likelihood.peaks.unit, highest]))
 
-    heights = problem.log_likelihood(samples.chi2) + likelihood.log_prior(samples.points)
-    peaks = polish(
-        problem, np.concatenate([likelihood.peaks.unit, problem.to_unit(samples.points[[heights.argmax()]])])
-    )
     best, drawn = map(resolved.with_derived, (problem.to_values(peaks.unit[:1]), samples.points))
     estimates = {}
     for name in [*resolved.names, *resolved.tied, *drawn.keys() & {"sigma8"}]:
