@@ -53,6 +53,18 @@ with keeping_programs():
         assert len(content := entry.read_bytes()) > 99
         entry.write_bytes(content[:99])
 """
+EARLY = """
+import sys
+from urfeld.app import cli
+from urfeld.store import programs
+
+programs.keeping_programs = lambda: sys.exit("jax" in sys.modules)
+for name, *rest in (["scan", "a"], ["field", "a"], ["mock", "a"], ["sample", "a"], ["train"], ["demo"]):
+    try:
+        cli.app([name, *rest, "--out", "out"])
+    except SystemExit as stop:
+        assert stop.code is False, name
+"""
 INTERRUPTED = """
 import signal, time, jax, numpy as np
 from urfeld.mesh.callbacks import on_host
@@ -133,6 +145,11 @@ def test_a_second_run_compiles_nothing(tmp_path, power):
     assert second["cache_hits"] == second["compile_requests_use_cache"] == first["cache_misses"]
     assert second["loops"] == 0
     assert (tmp_path / "first/tracers_z1.h5").read_bytes() == (tmp_path / "second/tracers_z1.h5").read_bytes()
+
+
+def test_each_command_that_compiles_has_its_cache_before_jax_reads_the_settings(tmp_path):
+    done = subprocess.run([sys.executable, "-c", EARLY], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_the_cache_is_bounded_and_leaves_the_settings_as_they_were(tmp_path, monkeypatch):

@@ -78,10 +78,10 @@ def demo(
     Example:
       urfeld demo
     """
-    from urfeld.app.demo import free_folder, run_demo
-
-    out = out or free_folder()
     with kept_programs(), progress_bars() as track:
+        from urfeld.app.demo import free_folder, run_demo  # it imports JAX, which then reads where programs are kept
+
+        out = out or free_folder()
         of_field, of_spectrum = run_demo(out, overwrite=overwrite, track=track)
     print_field(of_field, of_field["settings"]["cosmology"])
     print("Their power spectrum: ", end="")
@@ -325,7 +325,7 @@ def scan(
     """
     if (config is None) == (example is None):
         raise InputError("a scan takes either a CONFIG or --example flagship. Give one of them.")
-    with progress_bars() as track:
+    with kept_programs(), progress_bars() as track:
         result = urfeld.run_scan(
             config or urfeld.example_config(example), out, overrides or (), studies=study or (), workers=workers,
             cluster=cluster, overwrite=overwrite, resume=resume, track=track,
