@@ -61,7 +61,7 @@ for count in (1, 4, 3):
 shared = re.findall(r"= (.+?) (all-gather|all-reduce|constant)\\(", programs[1].as_text())
 sizes = [np.prod(json.loads(shape)) for result, _ in shared for shape in re.findall(r"\\[[\\d,]*\\]", result)]
 assert max(sizes) < modes.size / 4
-arguments = re.findall(r"\\[[\\d,]*\\]", re.search("ENTRY.*", programs[1].as_text())[0])  # large constants are among them
+arguments = re.findall(r"\\[[\\d,]*\\]", re.search("ENTRY.*", programs[1].as_text())[0])  # with the large constants
 assert max(np.prod(json.loads(shape)) for shape in arguments) < modes.size
 """
 INTERRUPTED = """
