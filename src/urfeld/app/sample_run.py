@@ -108,7 +108,7 @@ def _sample_into(out: Path, config: SampleConfig, overwrite: bool, resume: bool,
     facts = {"format": FIELDS_FORMAT, "BoxSize": file.box, "tracer_redshift": file.redshift}
 
     def on_fields(number: int, fields: np.ndarray) -> None:
-        if number % every == 0:
+        if every and number % every == 0:
             names = [f"{name}_{chain + 1}" for chain in range(len(fields)) for name in ("initial", "evolved")]
             arrays = dict(zip(names, np.concatenate(fields), strict=True))
             write_arrays(work / f"fields-{number:06}.h5", arrays, settings, **facts)

@@ -94,7 +94,7 @@ def _round_the_ring(visit: Callable[[Any, Any, Places], Any], slab: Any, block: 
     onwards = [(rank, (rank + 1) % devices) for rank in range(devices)]
 
     def step(_: jax.Array, carry: Any) -> Any:
-        slab, block = visit(*carry[:2], _in_slab(carry[2], n))
+        slab, block = visit(carry[0], carry[1], _in_slab(carry[2], n))
         return slab, *jax.lax.ppermute((block, carry[2]), AXIS, onwards)
 
     return jax.lax.fori_loop(0, devices, step, (slab, block, indices))[:2]
