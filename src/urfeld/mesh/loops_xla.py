@@ -20,7 +20,7 @@ _MOST_FLAT = 2**31  # nodes that one int32 can number
 class _Node(NamedTuple):
     """Along one axis, for each particle."""
 
-    index: jax.Array
+    place: jax.Array
     weight: jax.Array
     slope: jax.Array
 
@@ -30,9 +30,9 @@ def _node(position: jax.Array, step: Any, first: Any, n: int, support: int) -> _
     whole = jnp.floor(position)  # taken off first, so that the offset costs no precision
     shifted = position - whole + stencil_offset(support)
     below = jnp.floor(shifted)
-    index = ((whole + below).astype(jnp.int32) + step - first) % n
+    place = ((whole + below).astype(jnp.int32) + step - first) % n
     splines = (spline(support, shifted - below) for spline in (spline_weights, spline_slopes))
-    return _Node(index, *(jax.lax.select_n(jnp.int32(step), *choices) for choices in splines))
+    return _Node(place, *(jax.lax.select_n(jnp.int32(step), *choices) for choices in splines))
 
 
 def _plane(cells: tuple[jax.Array, ...], step: Any, origin: Any, shape: tuple[int, ...], support: int) -> Any:
@@ -40,7 +40,7 @@ def _plane(cells: tuple[jax.Array, ...], step: Any, origin: Any, shape: tuple[in
     planes, n = shape[:2]
     x = _node(cells[0], step, origin, n, support)
     if planes < n:
-        x = _Node(jnp.minimum(x.index, planes - 1), *(jnp.where(x.index < planes, part, 0) for part in x[1:]))
+        x = _Node(jnp.minimum(x.place, planes - 1), *(jnp.where(x.place < planes, part, 0) for part in x[1:]))
     across = ([_node(position, each, 0, n, support) for each in range(support)] for position in cells[1:])
     return itertools.product([x], *across)
 
@@ -52,8 +52,8 @@ def _flattened(mesh: jax.Array) -> jax.Array:
 
 
 def _at(flat: jax.Array, n: int, x: _Node, y: _Node, z: _Node) -> Any:
-    across = y.index * n + z.index
-    return flat.at[x.index * n**2 + across] if flat.ndim == 2 else flat.at[x.index, across]
+    across = y.place * n + z.place
+    return flat.at[x.place * n**2 + across] if flat.ndim == 2 else flat.at[x.place, across]
 
 
 def _over_planes(visit: Any, start: Any, support: int) -> Any:
