@@ -33,7 +33,7 @@ def test_chains_that_disagree_are_judged_as_arviz_does(rng):
     draws[1, :, 2] *= 3
     draws[..., 3] += np.linspace(0, 4, 500)
     each = np.moveaxis(draws, -1, 0)
-    assert r_hat(draws) == pytest.approx([arviz.rhat(column) for column in each], rel=1e-6)
+    assert r_hat(draws) == pytest.approx([float(arviz.rhat(column)) for column in each], rel=1e-6)
     assert effective_draws(draws)[0] == pytest.approx(arviz.ess(each[0]), rel=0.03)
     assert (r_hat(draws) > 1.05).tolist() == [False, True, True, True]
 
