@@ -109,8 +109,9 @@ def _gradients():
     found = {}
     with urfeld.sharded(halo=40.0), jax.enable_x64():
         for name, (function, argument) in _functions().items():
-            program = jax.jit(jax.value_and_grad(function, has_aux=True)).lower(argument).compile()
-            ((value, field), gradient), text = program(argument), program.as_text()
+            number, field = (jax.jit(lambda x, part=part, both=function: both(x)[part]) for part in (0, 1))
+            program = jax.jit(jax.value_and_grad(number)).lower(argument).compile()
+            (value, gradient), field, text = program(argument), field(argument), program.as_text()
             found |= {f"{name}/{key}": whole(x) for key, x in zip("vfg", (value, field, gradient), strict=True)}
             nudged = whole(program(argument * (1 + np.finfo(argument.dtype).eps))[1])
             found[f"{name}/jitter"] = abs(nudged - found[f"{name}/g"]).max() / abs(nudged).max()
