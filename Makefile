@@ -1,10 +1,10 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 # The folder that holds cases/, data/ and reference/, for the validation and the benchmarks.
 SHARED ?= ../shared
 # The interpreters on which the validation installs the package.
-PYTHONS ?= python3.11 python3.13
+PYTHONS ?= $(PYTHON)
 
 .PHONY: demo test lint wheel site validate bench bench-gpu emulator
 

@@ -5,14 +5,12 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 from threadpoolctl import threadpool_limits
 
 from urfeld.errors import InputError
 
-Result = TypeVar("Result")
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -43,7 +41,7 @@ def split_over_threads(work: Callable[[int, int], object], size: int) -> None:
             other.result()
 
 
-def in_parallel(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+def in_parallel[Result](jobs: Sequence[Callable[[], Result]]) -> list[Result]:
     """The results of a few jobs that are mostly NumPy calls. Unlike `split_over_threads`, calls may be nested."""
     if thread_count() == 1 or len(jobs) < 2:
         return [job() for job in jobs]

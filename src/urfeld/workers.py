@@ -65,7 +65,7 @@ class Workers:
         self.count = count
         self._pools: dict[int, Any] = {}
 
-    def __enter__(self) -> "Workers":
+    def __enter__(self) -> Workers:
         _release_memory()
         return self
 

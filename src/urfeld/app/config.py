@@ -40,7 +40,6 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 File = Annotated[Path, AfterValidator(_beside_config)]
 Number = Annotated[float, Field(strict=True)]  # a whole number will do; true and "1" will not
 Multipoles = Annotated[list[Literal[0, 2, 4]], Field(min_length=1, max_length=3)]
-Config = TypeVar("Config", bound=Section)
 Fixed = TypeVar("Fixed", bound=float | str)
 
 
@@ -51,7 +50,9 @@ def differ(what: str, given: Any, stated: Any, tolerance: float) -> bool:
     return isinstance(given, str) or abs(given - stated) > tolerance * abs(("redshift" in what) + stated)
 
 
-def agreed(what: str, given: Fixed | None, stated: Fixed | None, tolerance: float = 0.0) -> Fixed | None:
+def agreed[Fixed: float | str](
+    what: str, given: Fixed | None, stated: Fixed | None, tolerance: float = 0.0
+) -> Fixed | None:
     """What the config gives or a file states."""
     if differ(what, given, stated, tolerance):
         raise InputError(f"{what} is {stated!r} in the file, but {given!r} was given. Leave it out.")
@@ -151,7 +152,7 @@ class PriorTable(Section):
     normal: tuple[Number, Number] | None = None
 
 
-def build_prior(name: str, entry: Fixed | PriorTable) -> Fixed | Uniform | Normal:
+def build_prior[Fixed: float | str](name: str, entry: Fixed | PriorTable) -> Fixed | Uniform | Normal:
     if not isinstance(entry, PriorTable):
         return entry
     try:
@@ -269,14 +270,14 @@ def read_table(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
     return table
 
 
-def validated(table: dict[str, Any], schema: type[Config], folder: Path) -> Config:
+def validated[Config: Section](table: dict[str, Any], schema: type[Config], folder: Path) -> Config:
     try:
         return schema.model_validate(table, context={"folder": folder})
     except ValidationError as error:
         raise InputError(_explain(error, schema, table)) from error
 
 
-def load_config(path: Path, schema: type[Config], overrides: Sequence[str] = ()) -> Config:
+def load_config[Config: Section](path: Path, schema: type[Config], overrides: Sequence[str] = ()) -> Config:
     """The config in `path` with `overrides` applied. Its paths, overridden ones too, are relative to it."""
     with reading(path):
         return validated(read_table(path, overrides), schema, path.parent)

@@ -67,7 +67,7 @@ def _bispectrum(spectrum: Bispectrum) -> Figure:
     return figure
 
 
-def measure_report(found: "Measurement", names: list[str], method: str, record: dict[str, Any]) -> str:
+def measure_report(found: Measurement, names: list[str], method: str, record: dict[str, Any]) -> str:
     return render(
         "measure",
         record | {"warnings": found.notes},

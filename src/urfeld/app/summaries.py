@@ -91,7 +91,7 @@ def print_scan(result: dict[str, Any]) -> None:
             print(_plain(line))
 
 
-def print_measurement(found: "Measurement") -> None:
+def print_measurement(found: Measurement) -> None:
     power = found.power
     print(
         f"{len(power.k)} bins up to k = {power.k[-1]:.3g} h/Mpc, on {found.grid.n}^3 cells in {found.grid.box:g} Mpc/h"

@@ -97,7 +97,7 @@ class ForwardModel:
                 raise InputError(f"{name} is {value!r}; with the {self.basis} basis give {low} to {high}.")
 
     @classmethod
-    def schmidt2019(cls, cutoff: float = 0.1, **changes: Any) -> "ForwardModel":
+    def schmidt2019(cls, cutoff: float = 0.1, **changes: Any) -> ForwardModel:
         """The recipe of Schmidt et al. (2019), Sect. 7. It overestimates sigma8 by 5-15 %."""
         recipe: dict[str, Any] = {"basis": "eulerian", "lpt_order": 2, "bias_order": 2, "k_max": cutoff / 2}
         return cls(cutoff, **recipe | changes)

@@ -73,11 +73,11 @@ class LinearPower:
         """Delta^2 = k^3 P / (2 pi^2)."""
         return self(k) * np.asarray(k) ** 3 / (2 * math.pi**2)
 
-    def scaled(self, amplitude: float) -> "LinearPower":
+    def scaled(self, amplitude: float) -> LinearPower:
         """The spectrum of the field multiplied by `amplitude`."""
         return LinearPower(self.k, self.power * amplitude**2, self.sigma8 * amplitude)
 
-    def stretched(self, scale: float, cosmology: Cosmology) -> "LinearPower":
+    def stretched(self, scale: float, cosmology: Cosmology) -> LinearPower:
         """P_nw(k) w(`scale` k), where P = P_nw w: a BAO scale `scale` times as long (Schmidt et al. 2019, Eq. 6.6).
 
         The sine transform finds the wiggles w, since it leaves no smooth trend in them. sigma8 keeps its value.

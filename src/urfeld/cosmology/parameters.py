@@ -99,13 +99,13 @@ class Cosmology:
             )
 
     @classmethod
-    def preset(cls, name: str, **changes: Any) -> "Cosmology":
+    def preset(cls, name: str, **changes: Any) -> Cosmology:
         """One of `PRESETS`, with any parameter changed, in either spelling."""
         require_choice("cosmology preset", name, PRESETS)
         return cls._amended(PRESETS[name], changes)
 
     @classmethod
-    def _amended(cls, values: dict[str, Any], changes: dict[str, Any]) -> "Cosmology":
+    def _amended(cls, values: dict[str, Any], changes: dict[str, Any]) -> Cosmology:
         replaced = {old for names in _SPELLINGS if changes.keys() & names for old in names}
         values = {key: value for key, value in values.items() if key not in replaced} | changes
         if missing := [name for name in ("h", "n_s") if name not in values]:
@@ -113,21 +113,21 @@ class Cosmology:
         return cls(**values)
 
     @classmethod
-    def from_camb(cls, settings: Any, **changes: Any) -> "Cosmology":
+    def from_camb(cls, settings: Any, **changes: Any) -> Cosmology:
         """From a `CAMBparams`, or the keywords of `camb.set_params`. CAMB's default has a neutrino of 0.06 eV."""
         return cls._amended(of_camb(settings, changes), changes)
 
     @classmethod
-    def from_class(cls, settings: Any, **changes: Any) -> "Cosmology":
+    def from_class(cls, settings: Any, **changes: Any) -> Cosmology:
         """From CLASS's input parameters, or the `Class` that was given them. Densities have no default."""
         return cls._amended(of_class(settings, changes), changes)
 
     @classmethod
-    def from_astropy(cls, universe: Any, **changes: Any) -> "Cosmology":
+    def from_astropy(cls, universe: Any, **changes: Any) -> Cosmology:
         """From a flat astropy cosmology. Pass `n_s` and an amplitude, unless its `meta` has them as Planck18's does."""
         return cls._amended(of_astropy(universe, changes), changes)
 
-    def changed(self, **changes: Any) -> "Cosmology":
+    def changed(self, **changes: Any) -> Cosmology:
         """With other values of the stored parameters."""
         return Cosmology(**asdict(self) | changes)
 

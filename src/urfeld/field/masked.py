@@ -86,7 +86,7 @@ class Survey:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, samples: Sequence[Catalogue], bands: Bands) -> "Survey":
+    def of(cls, samples: Sequence[Catalogue], bands: Bands) -> Survey:
         mask, box = samples[0].mask, samples[0].box
         assert mask
         for sample in samples:

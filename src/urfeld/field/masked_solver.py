@@ -28,7 +28,7 @@ class MaskedSolver:
     power: np.ndarray
 
     @classmethod
-    def of(cls, survey: Survey, noise: NoiseModel) -> "MaskedSolver":
+    def of(cls, survey: Survey, noise: NoiseModel) -> MaskedSolver:
         """With Poisson's noise up to k_max. A mode of the noise counts as much as the mask lets it be seen."""
         mu, power = survey.mean_counts(), survey.poisson()
         for _ in range(3):
@@ -89,7 +89,7 @@ class MaskedSolver:
     def _residual(self, prediction: np.ndarray) -> np.ndarray:
         return self.survey.standardised(self.mean_counts) - self._in_cells(prediction)
 
-    def adapted(self, prediction: np.ndarray) -> "MaskedSolver | None":
+    def adapted(self, prediction: np.ndarray) -> MaskedSolver | None:
         survey, inner = self.survey, slice(len(self.noise.counts))
         mu = survey.mean_counts(self._in_cells(prediction) / np.sqrt(self.mean_counts)[:, None, None, None])
         residual, amplitudes, power = replace(self, mean_counts=mu)._residual(prediction), self.amplitudes, self.power

@@ -45,7 +45,9 @@ def _shift_setting(shift: np.ndarray, section: str) -> str:
 
 def _orientations() -> list[str]:
     signs = list(itertools.product(("", "-"), repeat=3))
-    return ["".join(map(str.__add__, sign, order)) for sign in signs for order in itertools.permutations("xyz")]
+    return [
+        "".join(map(str.__add__, sign, order, strict=True)) for sign in signs for order in itertools.permutations("xyz")
+    ]
 
 
 def _whitened(values: np.ndarray, modes: ModeSet) -> np.ndarray:

@@ -30,7 +30,7 @@ class IsotropicNoise:
             raise InputError("the variance must hold one value for each mode; use IsotropicNoise.polynomial.")
 
     @classmethod
-    def polynomial(cls, modes: ModeSet, amplitudes: Any) -> "IsotropicNoise":
+    def polynomial(cls, modes: ModeSet, amplitudes: Any) -> IsotropicNoise:
         """sigma^2 = V0 + V2 k^2 + V4 k^4 (Eq. 3.10) from 1, 2 or 3 `amplitudes`, positive wherever they are.
 
         The first amplitude is sigma^2(0) and the last sigma^2(k_max). Equal ones give white noise.

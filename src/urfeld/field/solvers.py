@@ -50,7 +50,7 @@ class Solver(Protocol):
     def prepared(self, model: ForwardModel, response: AmplitudeResponse, slopes: np.ndarray, treatment: str) -> Solve:
         """`slopes` (parameters, tracers, modes) are further templates, whose coefficients the tracers share."""
 
-    def adapted(self, prediction: np.ndarray) -> "Solver | None":
+    def adapted(self, prediction: np.ndarray) -> Solver | None:
         """One whose noise suits this best fit, or None where its own does."""
 
     def completed(self, prediction: np.ndarray, seed: int) -> np.ndarray:

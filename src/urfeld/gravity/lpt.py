@@ -39,13 +39,13 @@ class Displacement:
     divergence: jax.Array
     curl: tuple[jax.Array, ...] | None = None
 
-    def __add__(self, other: "Displacement") -> "Displacement":
+    def __add__(self, other: Displacement) -> Displacement:
         curl = self.curl or other.curl
         if self.curl and other.curl:
             curl = tuple(left + right for left, right in zip(self.curl, other.curl, strict=True))
         return Displacement(self.divergence + other.divergence, curl)
 
-    def scaled(self, factor: float) -> "Displacement":
+    def scaled(self, factor: float) -> Displacement:
         return Displacement(factor * self.divergence, self.curl and tuple(factor * part for part in self.curl))
 
     def _spectra(self, grid: Grid, curl: tuple[jax.Array, ...]) -> list[jax.Array]:

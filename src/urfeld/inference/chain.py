@@ -41,7 +41,7 @@ class Chain:
         """In GetDist's words."""
         return "mcmc" if self.weights is None else "uncorrelated"
 
-    def thinned(self, count: int) -> "Chain":
+    def thinned(self, count: int) -> Chain:
         """`count` draws of equal weight, by systematic resampling."""
         weights = np.ones(self.log_posterior.size) if self.weights is None else self.weights.ravel()
         kept = np.searchsorted(np.cumsum(weights), (np.arange(count)[None] + 0.5) / count * weights.sum())

@@ -80,7 +80,7 @@ class Mixture:
         steps *= np.sqrt(_FREEDOM / generator.chisquare(_FREEDOM, (count, 1)))
         return self.means[chosen] + np.einsum("nij,nj->ni", self._factors[chosen], steps)
 
-    def refitted(self, points: np.ndarray, counts: np.ndarray) -> "Mixture":
+    def refitted(self, points: np.ndarray, counts: np.ndarray) -> Mixture:
         """One step of expectation-maximisation, where each point is worth `counts` independent ones.
 
         Each component also counts as a few points of its own, so that one with little data stays as it was.
@@ -99,10 +99,10 @@ class Mixture:
         scales = second / total[:, None, None] - means[:, :, None] * means[:, None]
         return Mixture(moments[:, 0, 0] + 1e-3, means, scales + 1e-14 * np.eye(size))
 
-    def subset(self, chosen: np.ndarray) -> "Mixture":
+    def subset(self, chosen: np.ndarray) -> Mixture:
         return Mixture(self.weights[chosen], self.means[chosen], self.scales[chosen])
 
-    def joined(self, other: "Mixture", share: float) -> "Mixture":
+    def joined(self, other: Mixture, share: float) -> Mixture:
         """With the components of `other`, which get that `share` of the weight."""
         weights = [self.weights / self.weights.sum() * (1 - share), other.weights / other.weights.sum() * share]
         return Mixture(*map(np.concatenate, (weights, [self.means, other.means], [self.scales, other.scales])))

@@ -19,7 +19,7 @@ class Uniform:
         if not -math.inf < self.low < self.high < math.inf:
             raise InputError(f"a uniform prior runs from {self.low} to {self.high}; give [low, high] with low < high.")
 
-    def span(self) -> "Uniform":
+    def span(self) -> Uniform:
         return self
 
 

@@ -37,7 +37,7 @@ class UnitPriors(NamedTuple):
         normal = ndtri(ndtr(self.low) + cube * (ndtr(self.high) - ndtr(self.low)))
         return np.where(self.precision > 0, normal, 2 * cube - 1)
 
-    def part(self, which: slice) -> "UnitPriors":
+    def part(self, which: slice) -> UnitPriors:
         return UnitPriors(*(values[which] for values in self))
 
 

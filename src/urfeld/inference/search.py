@@ -18,7 +18,7 @@ class Peaks(NamedTuple):
     unit: np.ndarray
     cost: np.ndarray
 
-    def near_best(self, depth: float) -> "Peaks":
+    def near_best(self, depth: float) -> Peaks:
         return Peaks(*(part[self.cost <= self.cost[0] + depth] for part in self))
 
 

@@ -19,7 +19,7 @@ class Whitening(NamedTuple):
     low: Any
     high: Any
 
-    def without_bounds(self) -> "Whitening":
+    def without_bounds(self) -> Whitening:
         return self._replace(low=np.full_like(self.low, -_FAR), high=np.full_like(self.high, _FAR))
 
     def parameters(self, unit: Any) -> tuple[Any, Any]:

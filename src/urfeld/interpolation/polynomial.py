@@ -80,7 +80,7 @@ class Polynomial:
         return {f"{name}_{field}": getattr(self, field) for field in self.__dataclass_fields__}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray], name: str) -> "Polynomial":
+    def from_arrays(cls, arrays: dict[str, np.ndarray], name: str) -> Polynomial:
         return cls(*(arrays[f"{name}_{field}"] for field in cls.__dataclass_fields__))
 
 

@@ -35,7 +35,7 @@ def versions(*packages: str) -> dict[str, str]:
     return {"python": platform.python_version()} | {name: _version(name) for name in names}
 
 
-def _fit_entry(fit: "FieldFit") -> dict[str, Any]:
+def _fit_entry(fit: FieldFit) -> dict[str, Any]:
     curve = fit.posterior
     return {
         "name": fit.name,
@@ -52,7 +52,7 @@ def _fit_entry(fit: "FieldFit") -> dict[str, Any]:
     }
 
 
-def field_document(fits: "list[FieldFit]", settings: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:
+def field_document(fits: list[FieldFit], settings: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:
     """The result of `urfeld field`. The top level repeats the first fit, with every fit's warnings."""
     entries = [_fit_entry(fit) for fit in fits]
     return {
@@ -69,7 +69,7 @@ def field_document(fits: "list[FieldFit]", settings: dict[str, Any], inputs: dic
     }
 
 
-def _noise_scale(fit: "SpectrumFit") -> float | None:
+def _noise_scale(fit: SpectrumFit) -> float | None:
     """The k beyond which Poisson's noise exceeds the best fit's signal, if the data reach it."""
     data = fit.likelihood.prediction.data
     if (name := fit.likelihood.prediction.fitted[0]) not in ("gg", "P0"):
@@ -78,7 +78,7 @@ def _noise_scale(fit: "SpectrumFit") -> float | None:
     return float(data.k[above[-1] + 1]) if len(above) and above[-1] + 1 < len(data.k) else None
 
 
-def fit_document(fit: "SpectrumFit", settings: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:
+def fit_document(fit: SpectrumFit, settings: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:
     """The result of `urfeld fit`."""
     data, libraries = fit.likelihood.prediction.data, _SAMPLER_PACKAGES.get(settings["sampler"]["name"], ())
     return {
@@ -104,7 +104,7 @@ def fit_document(fit: "SpectrumFit", settings: dict[str, Any], inputs: dict[str,
     }
 
 
-def sample_document(found: "Reconstruction", settings: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:
+def sample_document(found: Reconstruction, settings: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:
     """The result of `urfeld sample`. The most probable field alone has no parameters."""
     return {
         "format": FORMAT,

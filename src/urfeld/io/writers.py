@@ -71,7 +71,7 @@ def arviz_file(chain: Chain) -> dict[str, bytes]:
     return {"chains.nc": stream.getvalue()}
 
 
-def sample_facts(spectrum: "PowerSpectrum", redshift: float | None) -> dict[str, Any]:
+def sample_facts(spectrum: PowerSpectrum, redshift: float | None) -> dict[str, Any]:
     """What a fit needs besides a table's columns."""
     return {
         "box": spectrum.bins.box,
@@ -82,7 +82,7 @@ def sample_facts(spectrum: "PowerSpectrum", redshift: float | None) -> dict[str,
     }
 
 
-def power_text(spectrum: "PowerSpectrum", redshift: float | None, notes: Sequence[str]) -> str:
+def power_text(spectrum: PowerSpectrum, redshift: float | None, notes: Sequence[str]) -> str:
     """`power.txt`."""
     autos, bins = spectrum.autos or (spectrum,), spectrum.bins
     facts = sample_facts(spectrum, redshift) | {"rows": len(bins.low)}
@@ -102,7 +102,7 @@ def power_text(spectrum: "PowerSpectrum", redshift: float | None, notes: Sequenc
     return table_text(POWER_FORMAT, [*conventions, f"facts: {json.dumps(facts)}", *notes], columns, digits=12)
 
 
-def bispectrum_text(spectrum: "Bispectrum", facts: dict[str, Any], notes: Sequence[str]) -> str:
+def bispectrum_text(spectrum: Bispectrum, facts: dict[str, Any], notes: Sequence[str]) -> str:
     sides = {f"k{side + 1}": spectrum.k[:, side] for side in range(3)}
     values = {"B": spectrum.bispectrum, "triangles": spectrum.triangles, "shot_noise": spectrum.shot_noise}
     edges = {

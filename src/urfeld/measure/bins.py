@@ -60,7 +60,7 @@ class Bins:
             raise InputError("bins need one lower and one upper edge each.")
 
     @classmethod
-    def even(cls, box: float, count: int, start: float = 0.5, step: float = 1.0, closed: str = "lower") -> "Bins":
+    def even(cls, box: float, count: int, start: float = 0.5, step: float = 1.0, closed: str = "lower") -> Bins:
         """`start` and `step` are in fundamentals. By default the bins are centred on their multiples."""
         require_positive("the box size", box)
         edges = (start + step * np.arange(count + 1)) * 2 * math.pi / box
@@ -70,7 +70,7 @@ class Bins:
     def k_fundamental(self) -> float:
         return 2 * math.pi / self.box
 
-    def subset(self, chosen: np.ndarray) -> "Bins":
+    def subset(self, chosen: np.ndarray) -> Bins:
         return Bins(self.box, self.low[chosen], self.high[chosen], self.closed)
 
     @functools.cached_property

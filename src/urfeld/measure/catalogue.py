@@ -62,7 +62,7 @@ class Catalogue:
                 object.__setattr__(self, name, value)
 
     @classmethod
-    def from_stream(cls, stream: PointStream, mask: Mask | None = None) -> "Catalogue":
+    def from_stream(cls, stream: PointStream, mask: Mask | None = None) -> Catalogue:
         chunks: list[Points] = []
         for points in stream.read():
             chunks.append(points)
@@ -101,7 +101,7 @@ class Catalogue:
         if self.weights is not None:
             raise InputError(f"{self.name} has weights, which the field-level fit does not use. Leave them out.")
 
-    def in_mass_bin(self, low: float, high: float) -> "Catalogue":
+    def in_mass_bin(self, low: float, high: float) -> Catalogue:
         """The points with low <= log10(M h / Msun) < high."""
         chosen = self._points.in_mass_bin(low, high, self.name)
         if self.mass is not None and not len(chosen.positions):

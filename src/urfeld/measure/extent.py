@@ -20,7 +20,7 @@ class Extent:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, positions: np.ndarray, box: float) -> "Extent":
+    def of(cls, positions: np.ndarray, box: float) -> Extent:
         """Of finite `positions` (N, 3)."""
         low, high, counts = np.full(3, np.inf), np.full(3, -np.inf), np.zeros((3, 2 * _REACH * _SLABS), np.int64)
         for start in range(0, len(positions), _BLOCK):
@@ -30,7 +30,7 @@ class Extent:
             counts += [np.bincount(along, minlength=counts.shape[1]) for along in slabs]
         return cls(box, low, high, counts)
 
-    def __or__(self, other: "Extent") -> "Extent":
+    def __or__(self, other: Extent) -> Extent:
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return Extent(self.box, low, high, self.counts + other.counts)
 

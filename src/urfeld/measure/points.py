@@ -23,7 +23,7 @@ class Points(NamedTuple):
     velocities: np.ndarray | None = None
     weights: np.ndarray | None = None
 
-    def subset(self, chosen: np.ndarray) -> "Points":
+    def subset(self, chosen: np.ndarray) -> Points:
         return Points(*(None if column is None else column[chosen] for column in self))  # type: ignore[arg-type]
 
     def require_valid(self, rows_before: int = 0) -> None:
@@ -40,7 +40,7 @@ class Points(NamedTuple):
                     f"{rows_before + bad.argmax() + 1}. Remove or repair those rows."
                 )
 
-    def in_mass_bin(self, low: float, high: float, name: str) -> "Points":
+    def in_mass_bin(self, low: float, high: float, name: str) -> Points:
         """Those with low <= log10(M h / Msun) < high."""
         if self.mass is None:
             raise InputError(f"{name} has no mass column to cut on. Name one in `columns`, or drop log_mass.")
@@ -79,7 +79,7 @@ class PointStream:
     def __post_init__(self) -> None:
         require_positive("the box size", self.box)
 
-    def checked(self) -> "PointStream":
+    def checked(self) -> PointStream:
         """Go through the points once, and refuse them if they contradict the box."""
         if self.is_checked:
             return self
@@ -95,7 +95,7 @@ class PointStream:
             raise InputError(f"{self.name}: {problem}")
         return replace(self, read=kept.__iter__ if kept else self.read, is_checked=True)
 
-    def in_mass_bin(self, low: float, high: float) -> "PointStream":
+    def in_mass_bin(self, low: float, high: float) -> PointStream:
         """The points with low <= log10(M h / Msun) < high."""
 
         def read() -> Iterator[Points]:
@@ -110,7 +110,7 @@ class PointStream:
 
         return replace(self, read=read, name=f"{self.name}, log_mass {low:g} to {high:g}", is_checked=False)
 
-    def in_redshift_space(self, line_of_sight: str, Omega_m: float | None = None) -> "PointStream":
+    def in_redshift_space(self, line_of_sight: str, Omega_m: float | None = None) -> PointStream:
         """Moved by v / (a H) along the axis "x", "y" or "z", in a flat universe with a cosmological constant."""
         matter = self.Omega_m if Omega_m is None else Omega_m
         if self.redshift is None or matter is None or not (0 < matter <= 1 and self.redshift > -1):
@@ -121,7 +121,7 @@ class PointStream:
         per_velocity = (1 + self.redshift) / (100 * math.sqrt(matter * (1 + self.redshift) ** 3 + 1 - matter))
         return replace(self.checked().shifted(line_of_sight, per_velocity), Omega_m=matter)
 
-    def shifted(self, line_of_sight: str, per_velocity: float) -> "PointStream":
+    def shifted(self, line_of_sight: str, per_velocity: float) -> PointStream:
         """Moved by so many Mpc/h for each km/s."""
         require_choice("line of sight", line_of_sight, "xyz")
         axis = "xyz".index(line_of_sight)

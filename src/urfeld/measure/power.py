@@ -34,7 +34,7 @@ class PowerSpectrum:
     subtracted: bool
     count: int | None
     line_of_sight: str | None
-    autos: tuple["PowerSpectrum", ...] = field(default=(), repr=False)
+    autos: tuple[PowerSpectrum, ...] = field(default=(), repr=False)
 
     @property
     def k(self) -> np.ndarray:

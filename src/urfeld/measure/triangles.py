@@ -36,7 +36,7 @@ class Bispectrum:
     sigma: np.ndarray
     subtracted: bool
 
-    def subset(self, rows: np.ndarray) -> "Bispectrum":
+    def subset(self, rows: np.ndarray) -> Bispectrum:
         """With only the bins that those `rows` use."""
         used, indices = np.unique(self.indices[rows], return_inverse=True)
         columns = {name: getattr(self, name)[rows] for name in ("k", "triangles", "bispectrum", "shot_noise", "sigma")}

@@ -2,13 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def on_cpu() -> bool:
@@ -27,7 +25,7 @@ def as_real(values: Any) -> jax.Array:
     return array if array.dtype == np.float64 else array.astype(np.float32)
 
 
-def keeps_precision(function: Function) -> Function:
+def keeps_precision[Function: Callable[..., Any]](function: Function) -> Function:
     """Serve float64 NumPy input in float64 while JAX's x64 mode is off, when JAX would narrow it unasked.
 
     The result is then a NumPy array too, since JAX would narrow its own at the next operation. Inside a JAX

@@ -29,7 +29,7 @@ class _Layout(NamedTuple):
     origins: np.ndarray
 
     @classmethod
-    def of(cls, n: int, particles: int, halo: float) -> "_Layout":
+    def of(cls, n: int, particles: int, halo: float) -> _Layout:
         count, reach = slabs.count(), math.ceil(halo + n / math.cbrt(particles)) + _STENCIL
         planes = -(-n // count)
         return cls(n, planes, min(n, planes + 2 * reach + 1), np.arange(count, dtype=np.int32) * n // count - reach)

@@ -6,7 +6,7 @@ All of them run the same steps. The first is the lead, which alone prints and wr
 import os
 import pickle
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,7 +16,6 @@ from urfeld.errors import InputError
 from urfeld.machine import require_memory
 
 LOOPBACK = "127.0.0.1:29517"
-Value = TypeVar("Value")
 _HEARTBEAT_SECONDS = 20
 _LEAD_SECONDS = 86_400  # for which the others wait at the end, while it finds halos and draws the report
 _LAUNCHERS = {"OMPI_MCA_orte_hnp_uri": "ompi", "SLURM_STEP_NODELIST": "slurm"}
@@ -62,7 +61,7 @@ def whole(array: Any) -> np.ndarray:
         return multihost_utils.process_allgather(array, tiled=True)
 
 
-def from_each(value: Value) -> list[Value]:
+def from_each[Value](value: Value) -> list[Value]:
     """The `value` of every process. None goes on before all have come."""
     if jax.process_count() == 1:
         return [value]

@@ -16,7 +16,6 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from urfeld.errors import InputError, require_positive
-from urfeld.mesh.backend import Function
 
 AXIS = "slab"
 REAL, SPECTRAL, WHOLE = P(AXIS), P(None, AXIS), P()
@@ -64,7 +63,7 @@ def require_within_halo(values: Any) -> Any:
     return values
 
 
-def checks_halo(function: Function) -> Function:
+def checks_halo[Function: Callable[..., Any]](function: Function) -> Function:
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
         return require_within_halo(function(*args, **kwargs))

@@ -132,7 +132,7 @@ class SpectrumData:
             return self.bispectrum.bispectrum
         return self.spectra["gg" if name == "ratio" else name].power
 
-    def used(self) -> "SpectrumData":
+    def used(self) -> SpectrumData:
         """The rows within the cuts, checked, with the shot noise included and the bins known where they are needed."""
         self._check_settings()
         k = np.asarray(self.k, float)

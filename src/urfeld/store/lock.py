@@ -20,7 +20,7 @@ def locked(folder: Path) -> Iterator[None]:
         try:
             portalocker.lock(stream, portalocker.LOCK_EX | portalocker.LOCK_NB)
             is_ours = os.path.samestat(os.fstat(stream.fileno()), path.stat())  # its last holder may have removed it
-        except (portalocker.AlreadyLocked, FileNotFoundError):
+        except portalocker.AlreadyLocked, FileNotFoundError:
             is_ours = False
         except portalocker.LockException:  # a file system without locks, as some clusters have
             is_ours = True

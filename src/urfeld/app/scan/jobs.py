@@ -94,6 +94,6 @@ def kept_result(folder: Path) -> dict[str, Any] | None:
     """None where the fit is missing or damaged. One in a later format is refused."""
     try:
         json.loads((folder / RESULT).read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return None
     return read_result(folder)

@@ -4,16 +4,15 @@ import itertools
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from urfeld.app.scan.table import Row
 
-Item = TypeVar("Item")
 _UNNAMED = "the sample"
 _LEAST_RESIDUAL_P = 0.0455  # the field level's test of the fit, at the level of chi^2's
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:
+def grouped[Item](items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:
     groups: dict[Any, list[Item]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

@@ -39,7 +39,7 @@ class Data(NamedTuple):
     shot_noise: Any
     transfer: Any = None
 
-    def on_devices(self) -> "Data":
+    def on_devices(self) -> Data:
         return Data(split(self.tracers), split(self.amplitude), jnp.asarray(self.shot_noise), split(self.transfer))
 
 

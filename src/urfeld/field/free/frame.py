@@ -34,7 +34,7 @@ class Frame(NamedTuple):
     log_width: Any  # (1 + coordinates, bands)
     background: Any  # the shear's `legs` of the mean field
 
-    def on_devices(self) -> "Frame":
+    def on_devices(self) -> Frame:
         """The whitening stays on the host."""
         return self._replace(shift=split(self.shift), background=split(self.background, PLANES))
 
@@ -45,7 +45,7 @@ class Point(NamedTuple):
     coordinates: Any
     modes: Any
 
-    def on_devices(self) -> "Point":
+    def on_devices(self) -> Point:
         return self._replace(modes=split(self.modes))
 
 
