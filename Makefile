@@ -12,7 +12,7 @@ demo: $(VENV)/.ready
 	$(BIN)/urfeld demo
 
 test: $(VENV)/.ready
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile -m 'not long'
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check .
@@ -26,6 +26,7 @@ site: $(VENV)/.ready
 	$(BIN)/mkdocs build --strict
 
 validate: $(VENV)/.ready
+	$(BIN)/pytest -q -m long
 	PYTHONS="$(PYTHONS)" $(BIN)/python validation/install.py
 	$(BIN)/python validation/stress.py $(SHARED)
 	$(BIN)/python validation/nbody.py $(SHARED)
@@ -62,4 +63,5 @@ emulator: $(VENV)/.ready
 $(VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e '.[dev]'
+	$(BIN)/python -m compileall -q src
 	touch $@

@@ -41,6 +41,7 @@ def test_nearly_noiseless_tracers_give_back_every_parameter(make, fit):
         assert found.parameters[name].mean == pytest.approx(truth, abs=4 * found.parameters[name].sigma), name
 
 
+@pytest.mark.long
 def test_pulls_are_unit_normal(make, fit):
     pulls = []
     for seed in range(40):

@@ -26,6 +26,7 @@ def fit(config_file):
     )
 
 
+@pytest.mark.long
 def test_a_cobaya_chain_agrees_with_the_fit(config_file, fit, monkeypatch):
     cobaya = pytest.importorskip("cobaya")
     monkeypatch.chdir(config_file.parent)

@@ -66,6 +66,7 @@ def test_the_most_probable_linear_field_is_the_wiener_filter(cosmology, linear):
     assert found.fields["initial"] == pytest.approx(expected, abs=2e-3)
 
 
+@pytest.mark.long
 def test_the_warm_up_copes_with_strong_quadratic_bias(cosmology):
     """Dense peaks are then far stiffer than the linear filter expects."""
     given = {

@@ -94,6 +94,7 @@ def test_a_run_opens_in_getdist_and_arviz(case):
     assert mean.box == 300 and mean.values.std() < draw.values.std() < 2.5 * mean.values.std()
 
 
+@pytest.mark.long
 def test_a_killed_run_in_two_processes_resumes_to_the_same_chains(case, sample, tmp_path):
     line = [sys.executable, "-c", KILLED, case / "halos.toml", tmp_path, *SMALL, "sampler.processes=2"]
     assert subprocess.run(line, env=os.environ, capture_output=True).returncode == -signal.SIGKILL

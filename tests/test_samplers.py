@@ -50,7 +50,7 @@ def test_importance_sampling_finds_a_ring_and_its_evidence(problem):
     np.testing.assert_allclose(samples.sigma, sigma, 0.04)
 
 
-@pytest.mark.parametrize("name", ["nautilus", "emcee", "metropolis"])
+@pytest.mark.parametrize("name", [pytest.param("nautilus", marks=pytest.mark.long), "emcee", "metropolis"])
 def test_the_library_samplers_agree_with_brute_force(name):
     problem = ring(0.3)
     samples, (ln_z, mean, sigma) = solve(problem, name, ess=2000), on_a_grid(problem)

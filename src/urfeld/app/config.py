@@ -7,7 +7,7 @@ import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
 
@@ -40,7 +40,6 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 File = Annotated[Path, AfterValidator(_beside_config)]
 Number = Annotated[float, Field(strict=True)]  # a whole number will do; true and "1" will not
 Multipoles = Annotated[list[Literal[0, 2, 4]], Field(min_length=1, max_length=3)]
-Fixed = TypeVar("Fixed", bound=float | str)
 
 
 def differ(what: str, given: Any, stated: Any, tolerance: float) -> bool:

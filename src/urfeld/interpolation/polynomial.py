@@ -52,7 +52,8 @@ class Polynomial:
 
     def _terms(self, points: Any) -> Any:
         """(n, terms)."""
-        xp, (slopes, roots, places) = points.__array_namespace__(), self._newton
+        # New views, since JAX would keep the 32 bits that it once made of an array, and use them in x64 mode too.
+        xp, (slopes, roots, places) = points.__array_namespace__(), map(np.ndarray.view, self._newton)
         factors = xp.where(slopes == 0, 1.0, (points.T[:, None] - roots) * slopes)
         newton = factors.cumprod(axis=1).reshape(slopes.size, len(points))
         if len(points) == 1 or not len(places):  # the number of calls is then all that costs

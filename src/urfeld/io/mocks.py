@@ -1,7 +1,8 @@
 """The HDF5 files of `urfeld mock`. Each carries its format, its box and redshift, and the settings that made it."""
 
+import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,23 @@ from urfeld.store.atomic import appearing_whole
 FORMAT = "urfeld-mock/1"
 
 
+@contextlib.contextmanager
+def _unwrapping_errors() -> Iterator[None]:
+    """A write that fails while h5py closes a file comes out as the cause of a chain of SystemErrors."""
+    try:
+        yield
+    except SystemError as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise cause from None
+
+
 def write_arrays(path: Path, arrays: Mapping[str, Any], settings: Mapping[str, Any], **facts: Any) -> None:
     """Each array gets a checksum, so that damage shows when it is read."""
     # Through a Python file, whose errors arrive as OSError and leave HDF5 able to close. With no chunk cache,
     # which would be written when a dataset is dropped, where h5py only prints an error.
-    with appearing_whole(path) as stream, h5py.File(stream, "w", rdcc_nbytes=0) as file:
+    with appearing_whole(path) as stream, _unwrapping_errors(), h5py.File(stream, "w", rdcc_nbytes=0) as file:
         file.attrs.update({"format": FORMAT, "settings": json.dumps(settings), **facts})
         for name, values in arrays.items():
             if values is not None:
